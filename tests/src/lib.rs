@@ -1,1 +1,37 @@
-//! The test harness.
+//! The test harness: real ZooKeeper servers on loopback, faulty links to them, and other clients of the same locks.
+//!
+//! Everything here panics with a plain message when it fails, waits for at most [`PATIENCE`], and stops what it
+//! started, even if the test process is killed.
+//!
+//! ```no_run
+//! use zklock_tests::{Server, eventually, unique_path};
+//!
+//! # async fn test() {
+//! let server = Server::shared().await;
+//! let (proxy, observer, path) = (server.proxy(), server.observer().await, unique_path("orders"));
+//! // Take the lock at `path` with a client that connects to `proxy.address()`, then:
+//! proxy.silence();
+//! eventually("the node goes", || async { observer.children(&path).await.is_empty() }).await;
+//! # }
+//! ```
+
+mod four_letter;
+pub mod java;
+mod observer;
+mod port;
+mod process;
+mod proxy;
+mod server;
+mod wait;
+mod wire;
+mod worker;
+
+pub use four_letter::{Mode, Stats};
+pub use observer::{Observer, unique_path};
+pub use port::Port;
+pub use proxy::Proxy;
+pub use rustix::process::Signal;
+pub use server::{Server, ServerBuilder};
+pub use wait::{PATIENCE, eventually, within};
+pub use wire::opcode;
+pub use worker::Worker;

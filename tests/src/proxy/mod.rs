@@ -1,0 +1,203 @@
+//! A loopback TCP proxy that injects faults.
+//!
+//! It runs on plain threads: they ignore a blocked runtime, and sleep far more precisely than tokio's timer.
+
+mod link;
+mod tap;
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, TcpStream};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use self::link::Link;
+use crate::Port;
+use crate::wait::{eventually, retry};
+use crate::wire::{Session, opcode};
+
+/// What a proxy carries.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) enum Traffic {
+    Client,
+    Quorum,
+    Election,
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Direction {
+    Requests,
+    Replies,
+}
+
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+enum Fault {
+    #[default]
+    None,
+    Silent,
+    RepliesSilent,
+    Refusing,
+}
+
+#[derive(Default)]
+struct State {
+    fault: Fault,
+    delay: Duration,
+    /// Which half of the next contender's create is lost.
+    trap: Option<Direction>,
+    stopped: bool,
+    links: Vec<Weak<Link>>,
+    accepted: usize,
+    requests: BTreeMap<i32, u64>,
+    sessions: Vec<Session>,
+}
+
+struct Shared {
+    upstream: SocketAddr,
+    traffic: Traffic,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state());
+        self.changed.notify_all();
+    }
+}
+
+/// A link to a server that a test can slow down, silence and cut. Dropping it resets its connections.
+///
+/// It passes any bytes, TLS too; the methods about requests and sessions need ZooKeeper's plain protocol.
+pub struct Proxy {
+    shared: Arc<Shared>,
+    acceptor: Option<JoinHandle<()>>,
+    port: Port,
+}
+
+impl Proxy {
+    /// Starts a proxy to `upstream`, a loopback address such as `127.0.0.1:2181`.
+    pub fn start(upstream: &str) -> Self {
+        let address = upstream.parse().ok().filter(|address: &SocketAddr| address.ip().is_loopback());
+        Self::carrying(Traffic::Client, address.unwrap_or_else(|| panic!("{upstream:?} is not a loopback address")))
+    }
+
+    pub(crate) fn carrying(traffic: Traffic, upstream: SocketAddr) -> Self {
+        let shared = Arc::new(Shared { upstream, traffic, state: Mutex::default(), changed: Condvar::new() });
+        let port = Port::reserve();
+        let (listener, accepting) = (port.listen(), shared.clone());
+        let acceptor = std::thread::spawn(move || link::accept(&listener, &accepting));
+        Self { shared, acceptor: Some(acceptor), port }
+    }
+
+    /// `127.0.0.1:<port>`: a connect string.
+    pub fn address(&self) -> String {
+        self.port.address().to_string()
+    }
+
+    /// Delays bytes by `each_way` in each direction, without limiting how many are in flight.
+    pub fn delay(&self, each_way: Duration) {
+        self.shared.state().delay = each_way;
+    }
+
+    /// Pulls the cable: bytes and closes are held back, and new connections hang, until [`heal`](Self::heal).
+    pub fn silence(&self) {
+        self.shared.change(|state| state.fault = Fault::Silent);
+    }
+
+    /// Lets requests through and holds their replies back, until [`heal`](Self::heal).
+    pub fn silence_replies(&self) {
+        self.shared.change(|state| state.fault = Fault::RepliesSilent);
+    }
+
+    /// Resets every connection, losing the bytes that are held back. New connections are not affected.
+    pub fn reset(&self) {
+        let links = std::mem::take(&mut self.shared.state().links);
+        links.iter().filter_map(Weak::upgrade).for_each(|link| link.reset());
+    }
+
+    /// Resets every connection, and each new one as soon as it is accepted, until [`heal`](Self::heal).
+    pub fn refuse(&self) {
+        self.shared.change(|state| state.fault = Fault::Refusing);
+        self.reset();
+    }
+
+    /// Ends a silence or a refusal, and delivers what was held back. A [`delay`](Self::delay) stays.
+    pub fn heal(&self) {
+        self.shared.change(|state| state.fault = Fault::None);
+    }
+
+    /// Once: when the server has created an ephemeral sequential node, alone or in a multi, resets the connection in
+    /// place of the reply. Creates that fail pass untouched.
+    pub fn lose_next_create_reply(&self) {
+        self.shared.state().trap = Some(Direction::Replies);
+    }
+
+    /// Once: resets the connection in place of a request to create an ephemeral sequential node, alone or in a multi.
+    pub fn lose_next_create_request(&self) {
+        self.shared.state().trap = Some(Direction::Requests);
+    }
+
+    /// Waits until the request or reply that was to be lost has been lost.
+    pub async fn wait_for_lost_create(&self) {
+        eventually("a create passes the proxy", || async { self.shared.state().trap.is_none() }).await;
+    }
+
+    /// How many connections are open.
+    pub fn live_connections(&self) -> usize {
+        self.shared.state().links.iter().filter(|link| link.strong_count() > 0).count()
+    }
+
+    /// How many connections were ever made, refused ones included.
+    pub fn accepted_connections(&self) -> usize {
+        self.shared.state().accepted
+    }
+
+    /// How many requests with this [`opcode`] clients have sent.
+    pub fn requests(&self, opcode: i32) -> u64 {
+        self.shared.state().requests.get(&opcode).copied().unwrap_or(0)
+    }
+
+    /// How many requests clients have sent, by [`opcode`].
+    pub fn request_counts(&self) -> BTreeMap<i32, u64> {
+        self.shared.state().requests.clone()
+    }
+
+    /// How many requests clients have sent, apart from pings.
+    pub fn total_requests(&self) -> u64 {
+        self.request_counts().iter().filter(|(code, _)| **code != opcode::PING).map(|(_, count)| count).sum()
+    }
+
+    /// The ids of all sessions that were ever granted through this proxy, oldest first.
+    pub fn sessions(&self) -> Vec<i64> {
+        self.shared.state().sessions.iter().map(|session| session.id).collect()
+    }
+
+    /// Ends all of [`sessions`](Self::sessions) on the server now, whatever the state of the link.
+    pub async fn expire_sessions(&self) {
+        self.expire_sessions_on(self.shared.upstream).await;
+    }
+
+    pub(crate) async fn expire_sessions_on(&self, server: SocketAddr) {
+        let sessions = self.shared.state().sessions.clone();
+        for session in sessions {
+            let outcome = retry(|| session.expire(server)).await;
+            outcome.unwrap_or_else(|error| panic!("cannot expire session {:#x} on {server}: {error}", session.id));
+        }
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.shared.state().stopped = true;
+        self.refuse();
+        // Only a connection wakes a thread that is blocked in `accept`.
+        if let (Ok(_), Some(acceptor)) = (TcpStream::connect(self.port.address()), self.acceptor.take()) {
+            let _ = acceptor.join();
+        }
+    }
+}
