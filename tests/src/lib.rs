@@ -15,9 +15,11 @@
 //! # }
 //! ```
 
+mod ensemble;
 mod four_letter;
 pub mod java;
 mod observer;
+mod peer;
 mod port;
 mod process;
 mod proxy;
@@ -26,8 +28,10 @@ mod wait;
 mod wire;
 mod worker;
 
+pub use ensemble::{ClientLinks, Ensemble};
 pub use four_letter::{Mode, Stats};
 pub use observer::{Observer, unique_path};
+pub use peer::{Curator, CuratorBuilder, CuratorState, Kazoo, PeerLock, Pending};
 pub use port::Port;
 pub use proxy::Proxy;
 pub use rustix::process::Signal;

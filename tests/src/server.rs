@@ -223,7 +223,7 @@ impl Server {
         *self.process.lock().unwrap() = Some(Process::spawn(&mut command));
     }
 
-    pub(crate) async fn wait_until_serving(&self) {
+    async fn wait_until_serving(&self) {
         let serving = retry(|| async {
             let status = self.process.lock().unwrap().as_mut().and_then(Process::exit_status);
             if let Some(status) = status {
@@ -242,6 +242,8 @@ impl Server {
             format!("dataDir={}", self.scratch.path().display()),
             format!("clientPort={}", self.port.number()),
         ];
+        // Ensembles need these limits, and have no defaults for them.
+        lines.extend(["initLimit=10", "syncLimit=5"].map(String::from));
         let fixed =
             ["clientPortAddress=127.0.0.1", "admin.enableServer=false", "maxClientCnxns=0", "4lw.commands.whitelist=*"];
         lines.extend(fixed.map(String::from));

@@ -4,11 +4,11 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::tap::Tap;
+use super::tap::{Dialogue, Tap};
 use super::{Direction, Fault, Shared, Traffic};
 
 /// A follower may dial a new leader before that listens. It would retry a refusal, but it takes a connection that
@@ -25,6 +25,8 @@ pub(super) struct Link {
     shared: Arc<Shared>,
     client: TcpStream,
     server: OnceLock<TcpStream>,
+    dialogue: Dialogue,
+    was_left: AtomicBool,
     was_reset: AtomicBool,
 }
 
@@ -39,7 +41,14 @@ pub(super) fn accept(listener: &TcpListener, shared: &Arc<Shared>) {
             abort(&client);
             continue;
         }
-        let link = Arc::new(Link { shared: shared.clone(), client, server: OnceLock::new(), was_reset: false.into() });
+        let link = Arc::new(Link {
+            shared: shared.clone(),
+            client,
+            server: OnceLock::new(),
+            dialogue: Dialogue::default(),
+            was_left: false.into(),
+            was_reset: false.into(),
+        });
         state.links.retain(|link| link.strong_count() > 0);
         state.links.push(Arc::downgrade(&link));
         thread::spawn(move || link.run().unwrap_or_else(|_| link.reset()));
@@ -49,8 +58,21 @@ pub(super) fn accept(listener: &TcpListener, shared: &Arc<Shared>) {
 impl Link {
     pub(super) fn reset(&self) {
         self.shared.change(|_| self.was_reset.store(true, Ordering::Relaxed));
+        self.reset_client_end();
+        self.reset_server_end();
+    }
+
+    pub(super) fn reset_client_end(&self) {
         abort(&self.client);
+    }
+
+    pub(super) fn reset_server_end(&self) {
         self.server.get().map(abort);
+    }
+
+    /// Whether the server has granted a session on this connection, and neither side has left it since.
+    pub(super) fn carries_session(&self) -> bool {
+        self.dialogue.granted.load(Ordering::Relaxed) && !self.was_left.load(Ordering::Relaxed)
     }
 
     fn run(&self) -> io::Result<()> {
@@ -65,13 +87,15 @@ impl Link {
         }
         // A reset during the dial has missed the new socket.
         self.wait_until_open(Direction::Requests)?;
-        let creates = Mutex::default();
         let directions = [(Direction::Requests, &self.client, server), (Direction::Replies, server, &self.client)];
         thread::scope(|scope| {
             for (direction, from, to) in directions {
                 let (sender, pieces) = channel();
-                let tap = Tap::new(&self.shared, direction, &creates);
-                scope.spawn(move || self.read(from, tap, &sender));
+                let tap = Tap::new(&self.shared, direction, &self.dialogue);
+                scope.spawn(move || {
+                    self.read(from, tap, &sender);
+                    self.was_left.store(true, Ordering::Relaxed);
+                });
                 scope.spawn(move || self.write(direction, to, &pieces).unwrap_or_else(|_| self.reset()));
             }
         });

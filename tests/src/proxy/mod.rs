@@ -182,6 +182,28 @@ impl Proxy {
         self.expire_sessions_on(self.shared.upstream).await;
     }
 
+    pub(crate) fn port(&self) -> u16 {
+        self.port.number()
+    }
+
+    pub(crate) fn carries_session(&self) -> bool {
+        self.links().iter().any(|link| link.carries_session())
+    }
+
+    /// During a silence, only the side that dialled notices.
+    pub(crate) fn reset_client_ends(&self) {
+        self.links().iter().for_each(|link| link.reset_client_end());
+    }
+
+    /// During a silence, only the side that was dialled notices.
+    pub(crate) fn reset_server_ends(&self) {
+        self.links().iter().for_each(|link| link.reset_server_end());
+    }
+
+    fn links(&self) -> Vec<Arc<Link>> {
+        self.shared.state().links.iter().filter_map(Weak::upgrade).collect()
+    }
+
     pub(crate) async fn expire_sessions_on(&self, server: SocketAddr) {
         let sessions = self.shared.state().sessions.clone();
         for session in sessions {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{Direction, Shared, Traffic};
 use crate::wire::{Request, Session, WriteReply};
@@ -16,6 +17,14 @@ enum Stage {
     Opaque,
 }
 
+/// What the two directions of a connection have said.
+#[derive(Default)]
+pub(super) struct Dialogue {
+    pub(super) granted: AtomicBool,
+    /// The xids of the unanswered creates of contenders.
+    creates: Mutex<HashSet<i32>>,
+}
+
 pub(super) struct Passed {
     pub(super) bytes: Vec<u8>,
     pub(super) then_reset: bool,
@@ -24,16 +33,15 @@ pub(super) struct Passed {
 pub(super) struct Tap<'a> {
     shared: &'a Shared,
     direction: Direction,
-    /// The xids of this connection's unanswered creates of contenders.
-    creates: &'a Mutex<HashSet<i32>>,
+    dialogue: &'a Dialogue,
     stage: Stage,
     pending: Vec<u8>,
 }
 
 impl<'a> Tap<'a> {
-    pub(super) fn new(shared: &'a Shared, direction: Direction, creates: &'a Mutex<HashSet<i32>>) -> Self {
+    pub(super) fn new(shared: &'a Shared, direction: Direction, dialogue: &'a Dialogue) -> Self {
         let stage = if shared.traffic == Traffic::Client { Stage::Handshake } else { Stage::Opaque };
-        Self { shared, direction, creates, stage, pending: Vec::new() }
+        Self { shared, direction, dialogue, stage, pending: Vec::new() }
     }
 
     /// Takes the bytes that were read, and gives those to forward: whole frames only.
@@ -65,16 +73,18 @@ impl<'a> Tap<'a> {
         match (std::mem::replace(&mut self.stage, Stage::Frames), self.direction) {
             (Stage::Handshake, Direction::Requests) => false,
             (Stage::Handshake, Direction::Replies) => {
+                let session = Session::parse(frame);
+                self.dialogue.granted.store(session.is_some(), Ordering::Relaxed);
                 let sessions = &mut self.shared.state().sessions;
-                sessions.extend(Session::parse(frame).filter(|session| !sessions.contains(session)));
+                sessions.extend(session.filter(|session| !sessions.contains(session)));
                 false
             }
             (_, Direction::Requests) => Request::parse(frame).is_some_and(|request| {
                 *self.shared.state().requests.entry(request.opcode).or_default() += 1;
-                request.creates_contender && self.creates.lock().unwrap().insert(request.xid)
+                request.creates_contender && self.dialogue.creates.lock().unwrap().insert(request.xid)
             }),
             (_, Direction::Replies) => WriteReply::parse(frame)
-                .is_some_and(|reply| self.creates.lock().unwrap().remove(&reply.xid) && reply.succeeded),
+                .is_some_and(|reply| self.dialogue.creates.lock().unwrap().remove(&reply.xid) && reply.succeeded),
         }
     }
 }

@@ -1,0 +1,105 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: finds the programs that they need, or installs Debian's packages of them.
+
+readonly DEBIAN_JARS=/usr/share/java
+readonly JDK_BIN=${JAVA_HOME:+$JAVA_HOME/bin/}
+
+say() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+}
+
+die() {
+    say "$@"
+    exit 1
+}
+
+# Runs the tool, since macOS has a `java` that only says that there is none.
+has_jdk_tool() {
+    "$JDK_BIN$1" -version >/dev/null 2>&1
+}
+
+is_present() {
+    case $1 in
+        java | javac) has_jdk_tool "$1" ;;
+        zookeeper)
+            if [[ -n ${ZOOKEEPER_HOME:-} ]]; then
+                compgen -G "$ZOOKEEPER_HOME/lib/zookeeper*.jar" >/dev/null ||
+                    die "ZOOKEEPER_HOME has no lib/zookeeper*.jar: point it at an unpacked binary release, or unset it"
+            else
+                [[ -f $DEBIAN_JARS/zookeeper.jar && -f $DEBIAN_JARS/slf4j-simple.jar ]]
+            fi
+            ;;
+        curator)
+            if [[ -n ${CURATOR_HOME:-} ]]; then
+                compgen -G "$CURATOR_HOME/curator-recipes*.jar" >/dev/null ||
+                    die "CURATOR_HOME has no curator-recipes*.jar: point it at Curator's jars, or unset it"
+            else
+                [[ -f $DEBIAN_JARS/curator-recipes.jar ]]
+            fi
+            ;;
+        kazoo) /usr/bin/python3 -c 'import kazoo' 2>/dev/null || python3 -c 'import kazoo' 2>/dev/null ;;
+        cc) command -v cc >/dev/null ;;
+    esac
+}
+
+debian_package() {
+    case $1 in
+        java) echo default-jre-headless ;;
+        javac) echo default-jdk-headless ;;
+        zookeeper) echo zookeeper ;;
+        curator) echo libcurator-recipes-java ;;
+        kazoo) echo python3-kazoo ;;
+        cc) echo build-essential ;;
+    esac
+}
+
+manual_remedy() {
+    case $1 in
+        java) echo "Java 11 or later, on PATH or in JAVA_HOME" ;;
+        javac) echo "a JDK, 11 or later, on PATH or in JAVA_HOME" ;;
+        zookeeper) echo "a binary release of Apache ZooKeeper 3.8 or later, unpacked in ZOOKEEPER_HOME" ;;
+        curator) echo "the jars of curator-client, curator-framework, curator-recipes 5.x and Guava, in CURATOR_HOME" ;;
+        kazoo) echo "kazoo for python3: python3 -m pip install kazoo" ;;
+        cc) echo "a C compiler, as cc" ;;
+    esac
+}
+
+list_remedies() {
+    local need
+    say "please install:"
+    for need in "$@"; do
+        printf '  - %s (Debian: %s)\n' "$(manual_remedy "$need")" "$(debian_package "$need")" >&2
+    done
+    exit 1
+}
+
+# Makes sure of each of: java, javac, zookeeper, curator, kazoo, cc.
+require() {
+    local need missing=() packages=() as_root=(env DEBIAN_FRONTEND=noninteractive)
+    if [[ -n $JDK_BIN && ! -x ${JDK_BIN}java ]]; then
+        die "JAVA_HOME has no bin/java: point it at a JDK, or unset it"
+    fi
+    for need in "$@"; do
+        if ! is_present "$need"; then
+            missing+=("$need")
+            packages+=("$(debian_package "$need")")
+        fi
+    done
+    ((${#missing[@]})) || return 0
+
+    command -v apt-get >/dev/null || list_remedies "${missing[@]}"
+    if ((EUID == 0)); then
+        say "installing with apt-get: ${packages[*]}"
+    else
+        command -v sudo >/dev/null || list_remedies "${missing[@]}"
+        say "installing with sudo apt-get: ${packages[*]}"
+        as_root=(sudo "${as_root[@]}")
+    fi
+    # One unreachable source fails the update, though the others may have all that we need.
+    "${as_root[@]}" apt-get update -qq </dev/null >&2 || say "apt-get update failed; trying the lists at hand"
+    "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "${packages[@]}" </dev/null >&2 ||
+        list_remedies "${missing[@]}"
+    for need in "${missing[@]}"; do
+        is_present "$need" || list_remedies "$need"
+    done
+}
