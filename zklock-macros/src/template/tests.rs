@@ -1,0 +1,159 @@
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::{Mistake, Part, Step, parse};
+
+fn parse_any_name(template: &str) -> Result<Vec<Part<String>>, Mistake> {
+    parse(template, |name| Some(name.to_owned()))
+}
+
+fn text(text: &str) -> Part<String> {
+    Part::Text(text.to_owned())
+}
+
+fn value(parameter: &str, steps: Vec<Step>) -> Part<String> {
+    Part::Placeholder { parameter: parameter.to_owned(), steps, spans_segments: false }
+}
+
+fn render(parts: &[Part<String>]) -> String {
+    let step = |step: &Step| match step {
+        Step::Field(name) => format!(".{name}"),
+        Step::Index(index) => format!(".{index}"),
+        Step::Call(name) => format!(".{name}()"),
+    };
+    let part = |part: &Part<String>| match part {
+        Part::Text(text) => text.clone(),
+        Part::Placeholder { parameter, steps, spans_segments } => {
+            let steps: String = steps.iter().map(step).collect();
+            format!("<{parameter}{steps}{}>", if *spans_segments { ".." } else { "" })
+        }
+    };
+    parts.iter().map(part).collect()
+}
+
+#[test]
+fn text_and_placeholders_share_a_segment() {
+    let expected = vec![text("/jobs/"), value("kind", vec![]), text("-"), value("n", vec![])];
+    assert_eq!(parse_any_name("/jobs/<kind>-<n>"), Ok(expected));
+}
+
+#[test]
+fn a_chain_has_fields_indices_and_calls() {
+    let steps = vec![Step::Call("get_ref".into()), Step::Index(0), Step::Field("type".into())];
+    assert_eq!(parse_any_name("/<r#ref.get_ref().0.r#type>"), Ok(vec![text("/"), value("ref", steps)]));
+}
+
+#[test]
+fn each_mistake_is_told_apart() {
+    let cases = [
+        ("", Mistake::Relative),
+        ("a/b", Mistake::Relative),
+        ("<id>", Mistake::Relative),
+        ("/", Mistake::Root),
+        ("/a/", Mistake::TrailingSlash),
+        ("/a//b", Mistake::EmptySegment),
+        ("/a/./b", Mistake::DotSegment(".".into())),
+        ("/a/..", Mistake::DotSegment("..".into())),
+        ("/a/{id}", Mistake::Braces(Some("id".into()))),
+        ("/a/{}", Mistake::Braces(None)),
+        ("/a/id}", Mistake::Braces(None)),
+        ("/a/<id", Mistake::Unclosed("id".into())),
+        ("/a/<id/<n>", Mistake::Unclosed("id".into())),
+        ("/a/id>", Mistake::Unopened),
+        ("/<a..>/b", Mistake::RestNotLast("a..".into())),
+        ("/<a..><b>", Mistake::RestNotLast("a..".into())),
+    ];
+    for (template, mistake) in cases {
+        assert_eq!(parse_any_name(template), Err(mistake), "{template}");
+    }
+    assert_eq!(parse("/<id>", |_| None::<()>), Err(Mistake::UnknownName("id".into())));
+}
+
+#[test]
+fn a_placeholder_holds_no_other_expression() {
+    for inside in
+        ["", "_", "..", "0", "a.", "a...", "a b", "a()", "a.f(1)", "a[0]", "a+1", "a.self", "a._", "a²", "a.4294967296"]
+    {
+        assert_eq!(parse_any_name(&format!("/<{inside}>")), Err(Mistake::Malformed(inside.into())));
+    }
+}
+
+#[test]
+fn the_refused_characters_are_the_servers() {
+    for refused in ['\0', '\u{1F}', '\u{7F}', '\u{9F}', '\u{E000}', '\u{F8FF}', '\u{FFF0}', '\u{FFFF}', '\u{10000}'] {
+        assert_eq!(parse_any_name(&format!("/a{refused}")), Err(Mistake::RefusedCharacter(refused)));
+    }
+    for accepted in [' ', '%', '~', '\u{A0}', '\u{D7FF}', '\u{F900}', '\u{FFEF}'] {
+        assert!(parse_any_name(&format!("/a{accepted}")).is_ok(), "{accepted:?}");
+    }
+}
+
+#[test]
+fn the_length_limit_counts_bytes_of_fixed_text() {
+    assert!(parse_any_name(&format!("/{}<id>", "a".repeat(1023))).is_ok());
+    assert_eq!(parse_any_name(&format!("/{}", "é".repeat(512))), Err(Mistake::TooLong(1025)));
+}
+
+#[test]
+fn only_a_marker_with_a_full_sequence_number_reads_as_a_contender() {
+    for segment in ["lock-0000000001", "<id>-lease-2147483647", "__READ__-000000001", "latch--2147483648"] {
+        assert_eq!(parse_any_name(&format!("/a/{segment}/b")), Err(Mistake::Contender), "{segment}");
+    }
+    for segment in ["release-5", "lock-000000001", "lock-00000000001", "lock-<n>", "job-0000000001", "lock-0000000001a"]
+    {
+        assert!(parse_any_name(&format!("/a/{segment}/b")).is_ok(), "{segment}");
+    }
+}
+
+fn any_step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        "[a-dé][a-d0-9_]{0,4}".prop_map(Step::Field),
+        any::<u32>().prop_map(Step::Index),
+        "[a-d][a-d0-9_]{0,4}".prop_map(Step::Call),
+    ]
+}
+
+fn any_template() -> impl Strategy<Value = Vec<Part<String>>> {
+    let pair = ("(/[a-z %é-][a-z0-9.]{0,3}){1,2}/?", "[a-z][a-z0-9_]{0,4}", vec(any_step(), 0..3));
+    (vec(pair, 1..4), any::<bool>()).prop_map(|(pairs, ends_in_rest)| {
+        let mut parts: Vec<_> =
+            pairs.into_iter().flat_map(|(fixed, name, steps)| [text(&fixed), value(&name, steps)]).collect();
+        if let Some(Part::Placeholder { spans_segments, .. }) = parts.last_mut() {
+            *spans_segments = ends_in_rest;
+        }
+        parts
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 2000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_well_formed_template_parses_to_its_parts(parts in any_template()) {
+        prop_assert_eq!(parse_any_name(&render(&parts)), Ok(parts));
+    }
+
+    #[test]
+    fn what_is_accepted_loses_nothing_and_is_a_path(template in r"/([ab/.<>{}()é]|<a>|<a\.b>|<a\.\.>){0,8}") {
+        if let Ok(parts) = parse_any_name(&template) {
+            prop_assert_eq!(&render(&parts), &template);
+            let filled: String = parts.iter().map(|part| if let Part::Text(text) = part { text } else { "v" }).collect();
+            prop_assert!(!filled.contains(['<', '>', '{', '}']), "a bracket is left in {}", filled);
+            prop_assert!(filled[1..].split('/').all(|segment| !["", ".", ".."].contains(&segment)));
+        }
+    }
+
+    #[test]
+    fn any_input_gets_parts_or_a_printable_message(template in r"(?s)(/|<|>|\.|\{|\}|.){0,12}") {
+        if let Err(mistake) = parse_any_name(&template) {
+            let message = mistake.describe(&[]);
+            prop_assert!(!message.is_empty() && !message.contains(char::is_control));
+        }
+    }
+}
