@@ -93,7 +93,8 @@ pub(crate) fn zookeeper_jars() -> Vec<PathBuf> {
     let remedy = "install Debian's package zookeeper, or set ZOOKEEPER_HOME to an unpacked binary release";
     match home("ZOOKEEPER_HOME") {
         Some(home) => jars_in(&home.join("lib"), "zookeeper", remedy),
-        None => debian_jars(&["zookeeper", "slf4j-simple"], remedy),
+        // The manifest leaves out a logger, and the part of Netty without which TLS fails.
+        None => debian_jars(&["zookeeper", "slf4j-simple", "netty-codec"], remedy),
     }
 }
 
