@@ -51,25 +51,26 @@ async fn a_server_keeps_its_data_until_wiped_and_takes_a_chosen_sequence_counter
 }
 
 #[tokio::test]
-async fn a_frozen_server_ends_when_its_test_process_is_killed() {
+async fn servers_end_when_their_test_process_is_killed() {
     const ROLE: &str = "HARNESS_TEST_IS_VICTIM";
     if std::env::var_os(ROLE).is_some() {
-        let server = Server::shared().await;
-        server.freeze();
-        println!("\nlistening on {}", server.address());
+        let (running, frozen) = tokio::join!(Server::shared(), Server::start());
+        frozen.freeze();
+        println!("\nlistening on {},{}", running.address(), frozen.address());
         return std::future::pending().await;
     }
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", "--nocapture", "a_frozen_server_ends_when_its_test_process_is_killed"]).env(ROLE, "1");
+    command.args(["--exact", "--nocapture", "servers_end_when_their_test_process_is_killed"]).env(ROLE, "1");
     let mut victim = Worker::spawn(&mut command);
-    let address = loop {
-        if let Some(address) = victim.line().await.strip_prefix("listening on ") {
-            break address.to_owned();
+    let addresses = loop {
+        if let Some(addresses) = victim.line().await.strip_prefix("listening on ") {
+            break addresses.to_owned();
         }
     };
-    assert!(TcpListener::bind(&address).is_err());
+    let free_ports = || addresses.split(',').filter(|address| TcpListener::bind(address).is_ok()).count();
+    assert_eq!(free_ports(), 0);
     victim.kill();
-    eventually("the server's port is free", || async { TcpListener::bind(&address).is_ok() }).await;
+    eventually("both ports are free", || async { free_ports() == 2 }).await;
 }
 
 #[test]
@@ -158,6 +159,9 @@ async fn an_isolated_server_is_cut_off_until_healed() {
         ensemble.heal();
         ensemble.wait_until_all_serve().await;
         assert!(Observer::connect(&server.address()).await.exists(&path).await);
+        // Three election links and two to the leader, each counted at both ends.
+        let ends = || (0..3).flat_map(|index| ensemble.peer_links(index)).map(Proxy::live_connections).sum::<usize>();
+        eventually("every peer link goes through a proxy", || async { ends() == 10 }).await;
     }
 }
 
