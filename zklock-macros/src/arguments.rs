@@ -23,6 +23,7 @@ const KNOWN: [(&str, &str); 13] = [
     ("crate", "my::path"),
 ];
 
+#[derive(Default)]
 pub(crate) struct Arguments(Vec<Argument>);
 
 pub(crate) struct Argument {

@@ -20,7 +20,7 @@ impl<'a> Limit<'a> {
 
     pub(crate) fn hold_at_most(argument: &'a Argument) -> Result<Self> {
         match Self::read(argument, r#""500ms", "5s" or "1m 30s""#)? {
-            Self::Forever => Err(argument.error("a hold has no limit by default; remove `hold_at_most`")),
+            Self::Forever => Err(argument.error("there is no limit by default; remove `hold_at_most`")),
             Self::Fixed(Duration::ZERO) => {
                 Err(argument.error("with no time to hold the lock the body could never run; give it longer"))
             }

@@ -18,7 +18,7 @@
 //! }
 //! ```
 //!
-//! No `allow` is emitted, since one would clash with a user's `forbid`.
+//! It carries no `allow`, since one would clash with a user's `forbid`.
 
 use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
@@ -72,12 +72,13 @@ pub(crate) fn locked(function: &Function, body: &Body, options: &Options) -> Tok
     })
 }
 
-/// The error, and the fn with the names of `bind` declared, so that one mistake gives one error.
+/// The error, and the fn with the names of `bind` declared and its path's parameters excused: one mistake, one error.
 pub(crate) fn rejected(function: &Function, arguments: &Arguments, error: Error) -> TokenStream {
     let names = arguments.get("bind").map(options::bound_names).unwrap_or_default();
     let mut statements = bindings(&arguments.runtime(), &names);
     function.statements.to_tokens(&mut statements);
-    TokenStream::from_iter([error.into_compile_error(), function.with_statements(&statements)])
+    let quiet = quote!(#[allow(unused_variables)]);
+    TokenStream::from_iter([error.into_compile_error(), quiet, function.with_statements(&statements)])
 }
 
 /// A span that puts errors at the user's token, yet which lints know to be generated.

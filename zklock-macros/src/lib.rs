@@ -52,14 +52,51 @@ pub fn distributed_lock(arguments: proc_macro::TokenStream, item: proc_macro::To
 
 /// An error comes with the item, so that callers still resolve and editors still complete.
 fn transform(arguments: TokenStream, item: TokenStream) -> TokenStream {
-    let parsed = syn::parse2::<Function>(item.clone()).and_then(|function| Ok((function, syn::parse2(arguments)?)));
-    let (function, arguments): (Function, Arguments) = match parsed {
-        Ok(parsed) => parsed,
+    let function: Function = match syn::parse2(item.clone()) {
+        Ok(function) => function,
         Err(error) => return TokenStream::from_iter([error.into_compile_error(), item]),
+    };
+    let arguments: Arguments = match syn::parse2(arguments) {
+        Ok(arguments) => arguments,
+        Err(error) => return expand::rejected(&function, &Arguments::default(), error),
     };
     let locked = function.body().and_then(|body| {
         let options = Options::new(&arguments, &body.parameters)?;
         Ok(expand::locked(&function, &body, &options))
     });
     locked.unwrap_or_else(|error| expand::rejected(&function, &arguments, error))
+}
+
+#[cfg(test)]
+mod tests {
+    use quote::quote;
+
+    use super::transform;
+
+    #[test]
+    fn with_crate_given_nothing_names_the_default_crate() {
+        for handler in [quote!(), quote!(on_lock_error = drop)] {
+            let arguments = quote!(path = "/a/<id>", bind = lock, crate = locks, #handler);
+            let code = transform(
+                arguments,
+                quote!(
+                    async fn f(id: u8) {}
+                ),
+            )
+            .to_string();
+            assert!(code.contains("locks :: __private :: run") && !code.contains("zklock_runtime"), "{code}");
+        }
+    }
+
+    #[test]
+    fn metrics_are_labelled_with_the_templates() {
+        let code = transform(
+            quote!(path = ["/a/<id>", "/b"]),
+            quote!(
+                async fn f(id: u8) {}
+            ),
+        )
+        .to_string();
+        assert!(code.contains(r#""/a/<id>,/b""#), "{code}");
+    }
 }

@@ -64,7 +64,9 @@ impl Mistake {
             Self::TooLong(bytes) => {
                 format!("this path has {bytes} bytes of text and the limit is {MAX_BYTES}; shorten it")
             }
-            Self::Braces(Some(name)) => format!("a placeholder has angle brackets; write `<{name}>` for `{{{name}}}`"),
+            Self::Braces(Some(name)) => {
+                format!("a placeholder has angle brackets; replace `{{{name}}}` with `<{name}>`")
+            }
             Self::Braces(None) => "a placeholder has angle brackets, as in `<id>`; remove the braces".to_owned(),
             Self::Unclosed(name) => format!("`<{name}` is not closed; write `<{name}>`"),
             Self::Unopened => "`>` closes no placeholder; add the `<` or remove the `>`".to_owned(),
@@ -79,7 +81,7 @@ impl Mistake {
                 format!("`{name}` is not a parameter of this fn; add the parameter, or write the text without `<>`")
             }
             Self::UnknownName(name) => {
-                format!("`{name}` is not a parameter of this fn; use one of `{}`", parameters.join("`, `"))
+                format!("`{name}` is not a parameter of this fn; use `{}`", parameters.join("` or `"))
             }
         }
     }
