@@ -1,0 +1,105 @@
+//! One client's table, and its defaults.
+
+use std::num::NonZeroU8;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::security::{Acl, Login, Sasl, Security, Tls};
+use super::target::Target;
+use super::values::{Identity, Prefix, Span, Table};
+use crate::lock::Wait;
+use crate::os;
+use crate::queue::Settings;
+use crate::session::Tuning;
+
+/// Long enough for a busy key to keep its directory from one call to the next.
+const DIR_LINGER: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct ClientConfig {
+    pub(super) connect: Option<Target>,
+    namespace: Prefix,
+    session_timeout: Span,
+    connect_timeout: Span,
+    default_timeout: Wait,
+    identity: Option<Identity>,
+    retry_backoff: Span,
+    max_retry_backoff: Span,
+    max_sessions: NonZeroU8,
+    acl: Acl,
+    digest: Option<Table<Login>>,
+    sasl: Option<Table<Sasl>>,
+    tls: Option<Table<Tls>>,
+}
+
+impl Default for ClientConfig {
+    fn default() -> Self {
+        Self {
+            connect: None,
+            namespace: Prefix::default(),
+            session_timeout: Span(Duration::from_secs(20)),
+            connect_timeout: Span(Duration::from_secs(10)),
+            default_timeout: Wait::Forever,
+            identity: None,
+            retry_backoff: Span(Duration::from_millis(50)),
+            max_retry_backoff: Span(Duration::from_secs(1)),
+            max_sessions: const { NonZeroU8::new(8).unwrap() },
+            acl: Acl::default(),
+            digest: None,
+            sasl: None,
+            tls: None,
+        }
+    }
+}
+
+impl ClientConfig {
+    #[cfg(feature = "testing")]
+    pub(crate) fn in_process(identity: &str) -> Self {
+        Self { connect: Some(Target::InProcess), identity: Some(Identity(identity.into())), ..Self::default() }
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        // The in-process store has no timer to remove a directory later.
+        let (chroot, linger) = match &self.connect {
+            Some(Target::Servers { chroot, .. }) => (&*chroot.0, DIR_LINGER),
+            _ => ("", Duration::ZERO),
+        };
+        let host_and_pid = || format!("{}:{}", os::hostname().unwrap_or_else(|| "unknown".into()), std::process::id());
+        Settings {
+            identity: self.identity.clone().map_or_else(host_and_pid, |identity| identity.0),
+            root: format!("{chroot}{}", self.namespace.0),
+            connect_timeout: self.connect_timeout.0,
+            linger,
+            tuning: Tuning {
+                session_timeout: self.session_timeout.0,
+                first_backoff: self.retry_backoff.0,
+                longest_backoff: self.max_retry_backoff.0.max(self.retry_backoff.0),
+                max_sessions: self.max_sessions.get().into(),
+            },
+            seed: fastrand::u64(..),
+        }
+    }
+
+    pub(crate) fn default_wait(&self) -> Wait {
+        self.default_timeout
+    }
+
+    pub(crate) fn security(&self) -> Security {
+        Security {
+            digest: self.digest.clone().map(|table| table.0),
+            sasl: self.sasl.clone().map(|table| table.0.0),
+            tls: self.tls.clone().map(|table| table.0),
+            acl: self.acl.0.clone(),
+        }
+    }
+
+    /// Makes relative file names start from `dir`.
+    pub(super) fn anchor(&mut self, dir: &Path) {
+        self.digest.iter_mut().for_each(|table| table.0.anchor(dir));
+        self.sasl.iter_mut().for_each(|table| table.0.0.anchor(dir));
+        self.tls.iter_mut().for_each(|table| table.0.anchor(dir));
+    }
+}

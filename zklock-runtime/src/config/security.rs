@@ -1,0 +1,188 @@
+//! Credentials, ACLs and TLS.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::invalid;
+use super::source::read_text;
+use super::values::Strings;
+use crate::error::LockError;
+
+#[derive(Clone)]
+pub(crate) struct Security {
+    pub(crate) digest: Option<Login>,
+    #[cfg_attr(not(feature = "sasl"), expect(dead_code, reason = "the configuration refuses it"))]
+    pub(crate) sasl: Option<Login>,
+    pub(crate) tls: Option<Tls>,
+    pub(crate) acl: Vec<AclEntry>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "LoginKeys")]
+pub(crate) struct Login {
+    pub(crate) username: String,
+    password: Password,
+}
+
+#[derive(Clone)]
+enum Password {
+    Inline(String),
+    Variable(String),
+    File(PathBuf),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LoginKeys {
+    username: String,
+    password: Option<Strings>,
+    password_env: Option<String>,
+    password_file: Option<PathBuf>,
+}
+
+impl TryFrom<LoginKeys> for Login {
+    type Error = &'static str;
+
+    fn try_from(keys: LoginKeys) -> Result<Self, Self::Error> {
+        let password =
+            match (keys.password.map(|text| <[String; 1]>::try_from(text.0)), keys.password_env, keys.password_file) {
+                (Some(Ok([text])), None, None) => Password::Inline(text),
+                (None, Some(name), None) => Password::Variable(name),
+                (None, None, Some(file)) => Password::File(file),
+                _ => return Err("give exactly one of `password`, `password_env` and `password_file`"),
+            };
+        if keys.username.is_empty() || keys.username.contains(':') {
+            return Err("`username` must be a name without `:`; the password has a key of its own");
+        }
+        Ok(Self { username: keys.username, password })
+    }
+}
+
+impl Login {
+    /// Reads it from its source, each time.
+    pub(crate) fn password(&self) -> Result<String, LockError> {
+        let text = match &self.password {
+            Password::Inline(text) => return Ok(text.clone()),
+            Password::Variable(name) => std::env::var(name)
+                .map_err(|_| invalid(format!("the variable {name}, which `password_env` names, is not set to text")))?,
+            Password::File(file) => read_text(file)?,
+        };
+        let line = text.strip_suffix('\n').map_or(&*text, |line| line.strip_suffix('\r').unwrap_or(line));
+        Ok(line.to_owned())
+    }
+
+    pub(super) fn anchor(&mut self, dir: &Path) {
+        if let Password::File(file) = &mut self.password {
+            *file = dir.join(&file);
+        }
+    }
+}
+
+impl fmt::Debug for Password {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<hidden>")
+    }
+}
+
+/// A DIGEST-MD5 login.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Login")]
+pub(super) struct Sasl(pub(super) Login);
+
+impl TryFrom<Login> for Sasl {
+    type Error = String;
+
+    fn try_from(login: Login) -> Result<Self, String> {
+        require_feature(cfg!(feature = "sasl"), "sasl").map(|()| Self(login))
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "TlsKeys")]
+pub(crate) struct Tls {
+    pub(crate) ca_file: PathBuf,
+    /// The client's certificate and key.
+    pub(crate) identity: Option<(PathBuf, PathBuf)>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TlsKeys {
+    ca_file: Option<PathBuf>,
+    cert_file: Option<PathBuf>,
+    key_file: Option<PathBuf>,
+}
+
+impl TryFrom<TlsKeys> for Tls {
+    type Error = String;
+
+    fn try_from(keys: TlsKeys) -> Result<Self, String> {
+        require_feature(cfg!(feature = "tls"), "tls")?;
+        if keys.cert_file.is_some() != keys.key_file.is_some() {
+            return Err("give both `cert_file` and `key_file`, or neither".into());
+        }
+        let ca_file = keys.ca_file.ok_or("add `ca_file`, the PEM certificates that the servers' must chain to")?;
+        Ok(Self { ca_file, identity: keys.cert_file.zip(keys.key_file) })
+    }
+}
+
+impl Tls {
+    pub(super) fn anchor(&mut self, dir: &Path) {
+        let identity = self.identity.iter_mut().flat_map(|(cert, key)| [cert, key]);
+        identity.chain([&mut self.ca_file]).for_each(|file| *file = dir.join(&file));
+    }
+}
+
+fn require_feature(enabled: bool, name: &str) -> Result<(), String> {
+    enabled.then_some(()).ok_or_else(|| {
+        format!("`{name}` needs the `{name}` feature; add `features = [\"{name}\"]` to the zklock-runtime dependency")
+    })
+}
+
+#[derive(Clone)]
+pub(crate) struct AclEntry {
+    pub(crate) scheme: String,
+    pub(crate) id: String,
+    /// Letters of `cdrwa`.
+    pub(crate) permissions: String,
+}
+
+/// A digest's id is a password's hash.
+impl fmt::Debug for AclEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:<hidden>:{}", self.scheme, self.permissions)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Strings")]
+pub(super) struct Acl(pub(super) Vec<AclEntry>);
+
+impl Default for Acl {
+    fn default() -> Self {
+        Self(vec![AclEntry { scheme: "world".into(), id: "anyone".into(), permissions: "cdrwa".into() }])
+    }
+}
+
+impl TryFrom<Strings> for Acl {
+    type Error = &'static str;
+
+    fn try_from(list: Strings) -> Result<Self, Self::Error> {
+        let entry = |text: &String| {
+            let (scheme, rest) = text.trim().split_once(':')?;
+            let (id, permissions) = rest.rsplit_once(':')?;
+            let is_valid =
+                !scheme.is_empty() && !permissions.is_empty() && permissions.chars().all(|c| "cdrwa".contains(c));
+            is_valid.then(|| AclEntry { scheme: scheme.into(), id: id.into(), permissions: permissions.into() })
+        };
+        let entries: Vec<_> = (list.0.iter().map(entry).collect::<Option<_>>()).ok_or(
+            "write each `acl` entry as \"scheme:id:permissions\", such as \"auth::cdrwa\" or \"world:anyone:r\"",
+        )?;
+        if !entries.iter().any(|entry| "cdr".chars().all(|needed| entry.permissions.contains(needed))) {
+            return Err("no `acl` entry lets anybody take and release a lock; give this client at least `cdr`");
+        }
+        Ok(Self(entries))
+    }
+}

@@ -1,0 +1,85 @@
+//! The `connect` setting.
+
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::str::FromStr;
+
+use serde::Deserialize;
+
+use super::values::{Prefix, Strings};
+
+const IN_PROCESS: &str = "in-process";
+const DEFAULT_PORT: u16 = 2181;
+const FORM: &str =
+    "write `connect` as \"host:2181,other:2181\", with a chroot only after the last, or as \"in-process\"";
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
+#[serde(try_from = "Strings")]
+pub(crate) enum Target {
+    InProcess,
+    Servers { hosts: Vec<Host>, chroot: Prefix },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Host {
+    pub(crate) name: String,
+    pub(crate) port: u16,
+}
+
+impl TryFrom<Strings> for Target {
+    type Error = String;
+
+    fn try_from(list: Strings) -> Result<Self, String> {
+        list.0.join(",").parse()
+    }
+}
+
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim() == IN_PROCESS {
+            return Ok(Self::InProcess);
+        } else if text.contains("://") || text.contains('@') {
+            // Not quoted, as it may hold a password.
+            return Err(format!("`connect` is no URL, and takes neither a scheme nor credentials; {FORM}"));
+        }
+        let (hosts, chroot) = text.split_once('/').unwrap_or((text, ""));
+        let hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty());
+        let hosts: Vec<_> = hosts
+            .map(|host| Host::parse(host).ok_or_else(|| format!("{host:?} is not a host and port; {FORM}")))
+            .collect::<Result<_, _>>()?;
+        if hosts.is_empty() {
+            return Err(format!("`connect` names no server; {FORM}"));
+        } else if chroot.contains(',') {
+            return Err(format!("a server follows the chroot; {FORM}"));
+        }
+        Ok(Self::Servers { hosts, chroot: chroot.to_owned().try_into()? })
+    }
+}
+
+impl Host {
+    fn parse(text: &str) -> Option<Self> {
+        let (name, port) = match text.strip_prefix('[') {
+            Some(bracketed) => bracketed.split_once(']').filter(|(ip, _)| ip.parse::<Ipv6Addr>().is_ok())?,
+            None => {
+                let (name, port) = text.split_at(text.find(':').unwrap_or(text.len()));
+                let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+                // A bare number is a port without its host, which a resolver would read as an address.
+                let is_number = name.chars().all(|c| c.is_ascii_digit());
+                Some((name, port)).filter(|_| is_name && !is_number && name != IN_PROCESS)?
+            }
+        };
+        let port = if port.is_empty() { DEFAULT_PORT } else { port.strip_prefix(':')?.trim().parse().ok()? };
+        (port != 0).then(|| Self { name: name.to_owned(), port })
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name.contains(':') {
+            true => write!(f, "[{}]:{}", self.name, self.port),
+            false => write!(f, "{}:{}", self.name, self.port),
+        }
+    }
+}

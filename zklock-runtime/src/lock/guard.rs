@@ -1,0 +1,53 @@
+//! A lock that is held for as long as a value lives.
+
+use std::fmt;
+use std::ops::Deref;
+
+use super::held::HeldLock;
+use super::holding::Holding;
+
+/// Keeps a lock until it is dropped. It dereferences to the [`HeldLock`] of its first path.
+///
+/// A guard is told of a loss but stops nothing, so prefer [`Lock::run`](crate::Lock::run) where it fits. Otherwise run
+/// the work in [`scope`](HeldLock::scope), or watch [`lost`](HeldLock::lost). `scope` is also the only way to re-enter it.
+#[must_use = "the lock is released when the guard is dropped"]
+pub struct LockGuard {
+    /// Never empty: a call without paths is refused.
+    locks: Vec<HeldLock>,
+    holding: Holding,
+}
+
+impl LockGuard {
+    pub(super) fn new(holding: Holding) -> Self {
+        let locks = (0..).map_while(|index| HeldLock::written(&holding.entry.view, index)).collect();
+        Self { locks, holding }
+    }
+
+    /// One lock for each path, in the order given.
+    pub fn locks(&self) -> &[HeldLock] {
+        &self.locks
+    }
+
+    /// Releases, and waits until the server has deleted the node, for at most `connect_timeout`.
+    ///
+    /// Dropping the guard releases too, without the wait. Under a [batched](crate::Lock::batched) lock only this
+    /// continues the batch, since a drop may be a cancellation.
+    pub async fn release(mut self) {
+        self.holding.mark_completed();
+        self.holding.release().await;
+    }
+}
+
+impl Deref for LockGuard {
+    type Target = HeldLock;
+
+    fn deref(&self) -> &HeldLock {
+        &self.locks[0]
+    }
+}
+
+impl fmt::Debug for LockGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("LockGuard").field(&self.locks).finish()
+    }
+}

@@ -1,0 +1,372 @@
+//! The life of one of our nodes: create, find again after a lost reply, watch, grant, delete.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::ahead::Ahead;
+use super::claim::{Claim, ClaimId, Grant, Loss, Patience, Refusal};
+use super::world::{Purpose, World};
+use super::{Contender, Kind, REVOKE, contender};
+use crate::clock::Moment;
+use crate::error::LockError;
+use crate::path;
+use crate::session::{NodeId, Session};
+use crate::store::{Answer, Fault, Reply, Request, SessionId, WatchId};
+
+/// How long the callers of one process may pass a batched node among themselves.
+const BATCH_SLICE: Duration = Duration::from_millis(10);
+
+#[derive(Clone)]
+pub(super) enum NodeStep {
+    MakeDir(Arc<str>),
+    Create,
+    Find,
+    List,
+    WatchDir,
+    WatchOwn,
+    WatchAhead(Arc<str>),
+    ReadHolder(Arc<str>),
+    Delete,
+}
+
+/// Sends requests whose replies come back to one node.
+pub(super) struct Mail<'a> {
+    pub(super) session: &'a mut Session<Purpose>,
+    pub(super) dir: &'a Arc<str>,
+    node: NodeId,
+}
+
+impl Mail<'_> {
+    pub(super) fn send(&mut self, request: Request, step: NodeStep) {
+        self.session.send(request, Purpose::Node(self.dir.clone(), self.node, step));
+    }
+
+    pub(super) fn watch(&mut self, request: impl FnOnce(Option<WatchId>) -> Request, step: NodeStep) -> WatchId {
+        self.session.watch(request, Purpose::Node(self.dir.clone(), self.node, step))
+    }
+}
+
+pub(super) enum Stage {
+    /// Nothing is on the server. `rebuild` is set once a directory has turned out to be missing.
+    Unsent {
+        rebuild: bool,
+    },
+    /// `denied` is the refusal, if any, of the directory that was asked for last.
+    Creating {
+        denied: Option<LockError>,
+    },
+    /// The create's reply was lost, so the node may exist under a number that we do not know.
+    Unsure {
+        looking: bool,
+    },
+    Placed(Contender),
+    Deleting(Contender),
+    Gone,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OwnWatch {
+    Off,
+    Asked(WatchId),
+    On(WatchId),
+}
+
+/// What a reply means beyond the node that asked.
+pub(super) enum Finding {
+    Listing(Vec<String>),
+    ObstacleGone(Arc<str>),
+    OwnNodeGone,
+    Refused(LockError),
+    CounterExhausted,
+}
+
+pub(super) struct Node {
+    pub(super) id: NodeId,
+    pub(super) session: SessionId,
+    pub(super) kind: Kind,
+    /// The name without its number. Its UUID is this node's alone, and the node dies with its session.
+    pub(super) prefix: String,
+    pub(super) stage: Stage,
+    /// `None` once released: all that remains is to delete it.
+    pub(super) caller: Option<(ClaimId, Arc<Claim>)>,
+    /// The claim to tell when the node is gone.
+    pub(super) released_by: Option<Arc<Claim>>,
+    /// Its holder has lost it for good, but its body may be alive, so it is not deleted yet.
+    pub(super) dead: bool,
+    pub(super) ahead: Ahead,
+    /// A listing has shown the node just now.
+    pub(super) just_listed: bool,
+    own_watch: OwnWatch,
+    token: Option<i64>,
+    revoked: bool,
+    first_granted: Option<Moment>,
+}
+
+impl Node {
+    pub(super) fn new(id: NodeId, session: SessionId, caller: (ClaimId, Arc<Claim>)) -> Self {
+        let kind = caller.1.kind;
+        Self {
+            id,
+            session,
+            kind,
+            prefix: format!("_c_{}-{}", uuid::Uuid::new_v4(), kind.marker().text()),
+            stage: Stage::Unsent { rebuild: false },
+            caller: Some(caller),
+            released_by: None,
+            dead: false,
+            ahead: Ahead::default(),
+            just_listed: false,
+            own_watch: OwnWatch::Off,
+            token: None,
+            revoked: false,
+            first_granted: None,
+        }
+    }
+
+    pub(super) fn claim(&self) -> Option<&Arc<Claim>> {
+        self.caller.as_ref().map(|(_, claim)| claim)
+    }
+
+    pub(super) fn is_live(&self) -> bool {
+        self.caller.is_some() && !self.dead
+    }
+
+    pub(super) fn is_granted(&self) -> bool {
+        self.claim().is_some_and(|claim| claim.outcome().is_some())
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        self.claim().is_some_and(|claim| claim.outcome().is_none())
+    }
+
+    pub(super) fn is_blocked(&self) -> bool {
+        self.is_waiting() && self.ahead.blocks(self.kind)
+    }
+
+    /// Whether the next batched caller may have this node.
+    pub(super) fn can_be_passed_on(&self, now: Moment) -> bool {
+        let sound = self.claim().is_some_and(|claim| claim.batched && !claim.is_tainted() && claim.loss(now).is_none());
+        sound && !self.dead && self.first_granted.is_none_or(|first| !self.revoked && now < first + BATCH_SLICE)
+    }
+
+    /// Takes the next step. Gives a refusal if its caller will not wait for the contender that is in the way.
+    pub(super) fn advance(&mut self, dir: &Arc<str>, may_create: bool, world: &mut World) -> Option<Refusal> {
+        let just_listed = std::mem::take(&mut self.just_listed);
+        if self.caller.is_none() && matches!(self.stage, Stage::Unsent { .. }) {
+            self.stage = Stage::Gone;
+        }
+        let mail = &mut Mail { session: world.sessions.ready(self.session)?, dir, node: self.id };
+        let claim = match (&self.stage, self.claim()) {
+            (Stage::Unsent { rebuild }, _) if may_create => {
+                // Directories, node and listing go out together: one round trip, for a known key or a new one.
+                for (dir, request) in world.dirs.make(dir, *rebuild) {
+                    mail.send(request, NodeStep::MakeDir(dir));
+                }
+                mail.send(Request::Create(path::join(dir, &self.prefix)), NodeStep::Create);
+                self.ahead.list(mail);
+                self.stage = Stage::Creating { denied: None };
+                return None;
+            }
+            (Stage::Unsure { looking: false }, _) => {
+                mail.send(Request::List(dir.clone(), None), NodeStep::Find);
+                self.stage = Stage::Unsure { looking: true };
+                return None;
+            }
+            (Stage::Placed(own), None) => {
+                mail.send(Request::Delete(path::join(dir, &own.name)), NodeStep::Delete);
+                self.stage = Stage::Deleting(own.clone());
+                return None;
+            }
+            (Stage::Placed(own), Some(claim)) if !self.dead => {
+                let claim = claim.clone();
+                if self.own_watch == OwnWatch::Off {
+                    let read = |watch| Request::Read(path::join(dir, &own.name), watch);
+                    self.own_watch = OwnWatch::Asked(mail.watch(read, NodeStep::WatchOwn));
+                }
+                claim.outcome().is_none().then_some(claim)?
+            }
+            _ => return None,
+        };
+
+        let waits = claim.patience != Patience::Try;
+        self.ahead.follow(self.kind, waits, claim.patience == Patience::Limited, mail);
+        if !self.ahead.admits(self.kind) {
+            let holder = self.ahead.holder(&world.identity).filter(|_| !waits)?;
+            return Some(Refusal::Busy(Some(holder.to_owned())));
+        }
+        // Without a fresh listing, only the silence of our own watch says that the node is still there.
+        if just_listed || matches!(self.own_watch, OwnWatch::On(_)) {
+            let grant = Grant { token: self.token?, lease: mail.session.lease_for_grant(world.now)?.clone() };
+            self.first_granted.get_or_insert(world.now);
+            if self.revoked {
+                world.revoke(&claim);
+            }
+            world.decide(&claim, Ok(grant));
+        }
+        None
+    }
+
+    pub(super) fn on_answer(
+        &mut self,
+        dir: &Arc<str>,
+        step: NodeStep,
+        answer: Answer,
+        world: &mut World,
+    ) -> Option<Finding> {
+        match step {
+            NodeStep::MakeDir(_) | NodeStep::Create => self.on_create_answer(dir, step, answer, world),
+            NodeStep::Find => self.on_find_answer(dir, answer, world),
+            NodeStep::Delete => {
+                if let (Err(Fault::Refused(error)), Some(session)) = (answer, world.sessions.get(self.session)) {
+                    tracing::error!(dir = &**dir, %error, "cannot delete a released node; its session will be closed");
+                    session.retire();
+                }
+                self.stage = Stage::Gone;
+                None
+            }
+            _ => {
+                if matches!(step, NodeStep::List) {
+                    self.ahead.on_list_answer();
+                }
+                let is_placed = self.is_live() && matches!(self.stage, Stage::Placed(_));
+                is_placed.then(|| self.on_read_answer(step, answer, world))?
+            }
+        }
+    }
+
+    fn on_create_answer(
+        &mut self,
+        dir: &Arc<str>,
+        step: NodeStep,
+        answer: Answer,
+        world: &mut World,
+    ) -> Option<Finding> {
+        let Stage::Creating { denied } = &mut self.stage else { return None };
+        match (step, answer) {
+            (NodeStep::MakeDir(made), answer) => {
+                // The server checks the ACL first, so an existing directory may be refused too. A refusal counts only
+                // if the levels below it turn out to be missing.
+                match answer {
+                    Err(Fault::NoNode) => {}
+                    Err(Fault::Refused(error)) => *denied = Some(error),
+                    Err(_) => *denied = None,
+                    Ok(_) => {
+                        *denied = None;
+                        world.dirs.on_made(&made);
+                    }
+                }
+                None
+            }
+            (_, Ok(Reply::Created { sequence, zxid })) => {
+                self.token = Some(zxid);
+                let name = format!("{}{sequence:010}", self.prefix).into();
+                self.place(dir, Contender { name, marker: self.kind.marker(), sequence }, world)
+            }
+            (_, failure) => {
+                let refusal = if let Err(Fault::Refused(error)) = failure { Some(error) } else { denied.take() };
+                self.stage = Stage::Unsent { rebuild: true };
+                refusal.map(Finding::Refused)
+            }
+        }
+    }
+
+    fn on_find_answer(&mut self, dir: &Arc<str>, answer: Answer, world: &mut World) -> Option<Finding> {
+        self.stage = Stage::Unsent { rebuild: true };
+        match answer {
+            Ok(Reply::Children(children)) => {
+                let own = Contender::parse(children.iter().find(|name| name.starts_with(&self.prefix))?)?;
+                self.place(dir, own, world).or(Some(Finding::Listing(children)))
+            }
+            Err(Fault::Refused(error)) => {
+                // The node may be there unseen, and only the end of the session will remove it.
+                world.sessions.get(self.session)?.retire();
+                Some(Finding::Refused(error))
+            }
+            _ => None,
+        }
+    }
+
+    fn place(&mut self, dir: &str, own: Contender, world: &mut World) -> Option<Finding> {
+        if let Some(session) = world.sessions.get(self.session).filter(|_| self.is_live()) {
+            session.set_standing(self.id, Some(path::join(dir, &own.name)));
+        }
+        let usable = contender::is_usable(own.sequence);
+        self.stage = Stage::Placed(own);
+        (!usable).then_some(Finding::CounterExhausted)
+    }
+
+    fn on_read_answer(&mut self, step: NodeStep, answer: Answer, world: &mut World) -> Option<Finding> {
+        match (step, answer) {
+            (_, Ok(Reply::Children(children))) => return Some(Finding::Listing(children)),
+            (NodeStep::WatchAhead(name) | NodeStep::ReadHolder(name), Ok(Reply::Node(node))) => {
+                self.ahead.on_identity(&name, &node.data);
+            }
+            (NodeStep::ReadHolder(name), Err(Fault::Refused(_))) => self.ahead.on_identity(&name, &[]),
+            (NodeStep::WatchAhead(name) | NodeStep::ReadHolder(name), Err(Fault::NoNode)) => {
+                if let Some((watch, session)) = self.ahead.take_watch(&name).zip(world.sessions.get(self.session)) {
+                    session.unwatch(watch);
+                }
+                return Some(Finding::ObstacleGone(name));
+            }
+            (_, Ok(Reply::Node(node))) => {
+                if let OwnWatch::Asked(watch) = self.own_watch {
+                    self.own_watch = OwnWatch::On(watch);
+                }
+                self.token = Some(node.zxid);
+                self.revoked |= node.data == REVOKE;
+                if let Some(claim) = self.claim().filter(|_| self.revoked && self.is_granted()) {
+                    world.revoke(claim);
+                }
+            }
+            (_, Err(Fault::NoNode)) => return Some(Finding::OwnNodeGone),
+            (_, Err(Fault::Refused(error))) => return Some(Finding::Refused(error)),
+            _ => {}
+        }
+        None
+    }
+
+    /// A change of data, as by a revocation, fires a watch too: a wake-up is not a grant.
+    pub(super) fn on_fired(&mut self, step: NodeStep, deleted: bool) -> Option<Finding> {
+        match step {
+            NodeStep::WatchOwn => {
+                self.own_watch = OwnWatch::Off;
+                self.just_listed = false;
+                deleted.then_some(Finding::OwnNodeGone)
+            }
+            NodeStep::WatchAhead(name) => {
+                self.ahead.take_watch(&name);
+                deleted.then_some(Finding::ObstacleGone(name))
+            }
+            _ => {
+                self.ahead.on_dir_changed();
+                None
+            }
+        }
+    }
+
+    pub(super) fn on_link_down(&mut self) {
+        (self.ahead, self.own_watch, self.just_listed) = (Ahead::default(), OwnWatch::Off, false);
+        match &self.stage {
+            Stage::Creating { .. } | Stage::Unsure { .. } => self.stage = Stage::Unsure { looking: false },
+            Stage::Deleting(own) => self.stage = Stage::Placed(own.clone()),
+            Stage::Unsent { .. } | Stage::Placed(_) | Stage::Gone => {}
+        }
+    }
+
+    /// Tells a holder that its lock is lost.
+    pub(super) fn lose(&self, loss: Loss, world: &mut World) {
+        if let Some(claim) = self.claim().filter(|_| self.is_granted()) {
+            world.lose(claim, loss);
+        }
+    }
+
+    /// Stops following the queue. The watch on the node itself is left to its deletion, which saves a request.
+    pub(super) fn stand_down(&mut self, dir: &Arc<str>, world: &mut World) {
+        let Some(session) = world.sessions.get(self.session) else { return };
+        session.set_standing(self.id, None);
+        if let OwnWatch::Asked(watch) | OwnWatch::On(watch) = std::mem::replace(&mut self.own_watch, OwnWatch::Off) {
+            session.forget(watch);
+        }
+        self.ahead.unwatch(&mut Mail { session, dir, node: self.id });
+    }
+}

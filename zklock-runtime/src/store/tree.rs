@@ -1,0 +1,180 @@
+//! ZooKeeper's data model in memory: nodes, sequence counters, ephemeral owners and one-shot watches.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use super::{Answer, DIR_MARK, Event, Fault, NodeData, Reply, Request, WatchId};
+use crate::path;
+
+/// A session, as the tree knows it.
+pub(crate) type Owner = i64;
+
+struct Node {
+    stat: NodeData,
+    children: BTreeSet<String>,
+    next_sequence: i64,
+    data_watches: Vec<(Owner, WatchId)>,
+    child_watches: Vec<(Owner, WatchId)>,
+}
+
+pub(crate) struct Tree {
+    nodes: BTreeMap<Arc<str>, Node>,
+    watched: BTreeMap<(Owner, WatchId), Arc<str>>,
+    zxid: i64,
+    /// Notifications that the user of the tree has yet to deliver.
+    pub(crate) fired: Vec<(Owner, Event)>,
+}
+
+impl Tree {
+    pub(crate) fn new() -> Self {
+        // Tokens rise across restarts of the process, since no write takes less than a nanosecond.
+        let zxid = wall_clock().as_nanos() as i64;
+        let mut tree = Self { nodes: BTreeMap::new(), watched: BTreeMap::new(), zxid, fired: Vec::new() };
+        tree.insert("/".into(), &[], 0);
+        tree
+    }
+
+    pub(crate) fn apply(&mut self, owner: Owner, identity: &str, request: Request) -> Answer {
+        match request {
+            Request::Sync => Ok(Reply::Done),
+            Request::Check(path) => self.node(&path).map(|_| Reply::Done),
+            Request::MakeDir { path, persistent } => {
+                self.create(path, if persistent { &[] } else { DIR_MARK }, 0).map(|()| Reply::Done)
+            }
+            Request::Create(prefix) => {
+                let sequence = self.node(split(&prefix).0)?.next_sequence;
+                self.create(format!("{prefix}{sequence:010}").into(), identity.as_bytes(), owner)?;
+                Ok(Reply::Created { sequence, zxid: self.zxid })
+            }
+            Request::List(path, watch) => {
+                let node = self.watch(path, owner, watch, |node| &mut node.child_watches)?;
+                Ok(Reply::Children(node.children.iter().cloned().collect()))
+            }
+            Request::Read(path, watch) => {
+                Ok(Reply::Node(self.watch(path, owner, watch, |node| &mut node.data_watches)?.stat.clone()))
+            }
+            Request::Write(path, data) => {
+                let node = self.node(&path)?;
+                node.stat.data = data.to_vec();
+                let watches = std::mem::take(&mut node.data_watches);
+                self.fire(watches, false);
+                Ok(Reply::Done)
+            }
+            Request::Delete(path) => self.delete(&path).map(|()| Reply::Done),
+        }
+    }
+
+    pub(crate) fn unwatch(&mut self, owner: Owner, watch: WatchId) {
+        if let Some(node) = self.watched.remove(&(owner, watch)).and_then(|path| self.nodes.get_mut(&path)) {
+            node.data_watches.retain(|set| *set != (owner, watch));
+            node.child_watches.retain(|set| *set != (owner, watch));
+        }
+    }
+
+    pub(crate) fn unwatch_all(&mut self, owner: Owner) {
+        let watches: Vec<_> = self.watched.range((owner, 0)..(owner + 1, 0)).map(|(set, _)| set.1).collect();
+        watches.into_iter().for_each(|watch| self.unwatch(owner, watch));
+    }
+
+    pub(crate) fn end_session(&mut self, owner: Owner) {
+        self.unwatch_all(owner);
+        for (path, _) in self.ephemerals().into_iter().filter(|(_, stat)| stat.owner == owner) {
+            let _ = self.delete(&path);
+        }
+    }
+
+    /// Oldest first.
+    pub(crate) fn ephemerals(&self) -> Vec<(Arc<str>, NodeData)> {
+        let owned = self.nodes.iter().filter(|(_, node)| node.stat.owner != 0);
+        let mut ephemerals: Vec<_> = owned.map(|(path, node)| (path.clone(), node.stat.clone())).collect();
+        ephemerals.sort_by_key(|(_, stat)| stat.zxid);
+        ephemerals
+    }
+
+    pub(crate) fn delete(&mut self, path: &str) -> Result<(), Fault> {
+        if !self.node(path)?.children.is_empty() {
+            return Err(Fault::NotEmpty);
+        }
+        if let Some(node) = self.nodes.remove(path) {
+            self.fire(node.data_watches, true);
+            self.fire(node.child_watches, true);
+        }
+        let (parent, name) = split(path);
+        let parent = self.node(parent)?;
+        parent.children.remove(name);
+        let watches = std::mem::take(&mut parent.child_watches);
+        self.fire(watches, false);
+        Ok(())
+    }
+
+    fn create(&mut self, path: Arc<str>, data: &[u8], owner: Owner) -> Result<(), Fault> {
+        let (parent, name) = split(&path);
+        let parent = self.node(parent)?;
+        if !parent.children.insert(name.to_owned()) {
+            return Err(Fault::Exists);
+        }
+        // Like the server's, the counter sticks at its end.
+        parent.next_sequence = (parent.next_sequence + 1).min(i32::MAX.into());
+        let watches = std::mem::take(&mut parent.child_watches);
+        self.fire(watches, false);
+        self.insert(path, data, owner);
+        Ok(())
+    }
+
+    fn insert(&mut self, path: Arc<str>, data: &[u8], owner: Owner) {
+        self.zxid += 1;
+        let stat =
+            NodeData { data: data.to_vec(), zxid: self.zxid, created_ms: wall_clock().as_millis() as i64, owner };
+        let (children, data_watches, child_watches) = Default::default();
+        self.nodes.insert(path, Node { stat, children, next_sequence: 0, data_watches, child_watches });
+    }
+
+    fn node(&mut self, path: &str) -> Result<&mut Node, Fault> {
+        self.nodes.get_mut(path).ok_or(Fault::NoNode)
+    }
+
+    fn watch(
+        &mut self,
+        path: Arc<str>,
+        owner: Owner,
+        watch: Option<WatchId>,
+        watches: fn(&mut Node) -> &mut Vec<(Owner, WatchId)>,
+    ) -> Result<&Node, Fault> {
+        let node = self.nodes.get_mut(&path).ok_or(Fault::NoNode)?;
+        if let Some(watch) = watch {
+            watches(node).push((owner, watch));
+            self.watched.insert((owner, watch), path);
+        }
+        Ok(node)
+    }
+
+    fn fire(&mut self, watches: Vec<(Owner, WatchId)>, deleted: bool) {
+        for (owner, watch) in watches {
+            self.watched.remove(&(owner, watch));
+            self.fired.push((owner, Event::Fired { watch, deleted }));
+        }
+    }
+}
+
+#[cfg(test)]
+impl Tree {
+    pub(crate) fn set_sequence(&mut self, dir: &str, next: i64) {
+        if let Ok(dir) = self.node(dir) {
+            dir.next_sequence = next;
+        }
+    }
+
+    /// Every node but the root, and the number of watches.
+    pub(crate) fn contents(&self) -> (Vec<Arc<str>>, usize) {
+        (self.nodes.keys().skip(1).cloned().collect(), self.watched.len())
+    }
+}
+
+fn split(path: &str) -> (&str, &str) {
+    (path::parent(path).unwrap_or("/"), path.rsplit('/').next().unwrap_or(path))
+}
+
+fn wall_clock() -> std::time::Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
