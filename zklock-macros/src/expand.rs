@@ -8,7 +8,7 @@
 //!     let call = Call::new("default", "/res/<id>").path(&[Piece::Text("/res/"), Piece::value(&&id)]);
 //!     match run(call, async move {
 //!         if let Some(value) = None::<R> { return value; }
-//!         let _ = (&id,);
+//!         let _ = (borrow!(id),);
 //!         let lock = bound(0);
 //!         match () { () => { body } }
 //!     }).await {
@@ -156,6 +156,7 @@ fn member(step: &Step, span: Span) -> TokenStream {
 /// `async move` alone takes only the fields that the body names. Left out are the parameters that `on_lock_error`
 /// needs afterwards, and those that nothing names, for which rustc should still warn.
 fn captures(body: &Body, options: &Options) -> TokenStream {
+    let runtime = &options.runtime;
     let handler = options.on_lock_error.to_token_stream().to_string();
     let paths = options.paths.iter().map(|path| path.literal);
     let statements = &body.statements;
@@ -166,7 +167,7 @@ fn captures(body: &Body, options: &Options) -> TokenStream {
     });
     let borrows = captured.map(|parameter| {
         let (cfgs, name) = (&parameter.cfgs, &parameter.name);
-        quote!(#(#cfgs)* &#name)
+        quote!(#(#cfgs)* #runtime::__private::borrow!(#name))
     });
     quote!(let _ = (#(#borrows,)*);)
 }

@@ -84,9 +84,19 @@ pub fn handle<R>(handler: impl FnOnce(LockError) -> R, error: LockError) -> R {
     handler(error)
 }
 
+/// Borrows a parameter. Through a macro, clippy does not blame the user for using a name that starts with `_`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __zklock_borrow {
+    ($parameter:ident) => {
+        &$parameter
+    };
+}
+pub use __zklock_borrow as borrow;
+
 #[diagnostic::on_unimplemented(
     message = "a `#[distributed_lock]` function that returns `{Self}` cannot report a lock error",
-    label = "no `LockError` fits in here",
+    label = "a `LockError` cannot be converted to this",
     note = "return a `Result<_, E>` where `E: From<LockError>`, or add `on_lock_error = |error| ...` to the attribute"
 )]
 pub trait FromLockError {

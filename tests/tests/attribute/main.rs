@@ -1,0 +1,22 @@
+//! The attribute: each argument reaches the runtime, and a wrapped body behaves as it did unwrapped.
+
+mod arguments;
+mod bodies;
+mod drop_order;
+mod futures;
+mod hygiene;
+mod lints;
+mod other_attributes;
+mod registered_clients;
+mod templates;
+
+use zklock_runtime::{ErrorKind, LockError};
+
+/// The path of the innermost lock that the caller runs under.
+fn held_path() -> String {
+    zklock_runtime::current().expect("the body runs under a lock").path().to_owned()
+}
+
+fn kind<T>(outcome: Result<T, LockError>) -> Option<ErrorKind> {
+    outcome.err().map(|error| error.kind())
+}
