@@ -1,0 +1,153 @@
+//! Who is measured, on what, over which link, and what is expected.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, ValueEnum)]
+pub(crate) enum Contender {
+    /// The attribute, with its defaults
+    Zklock,
+    /// The attribute with `order = "batched"`, which `zklock` stands for in a batched workload
+    #[value(hide = true)]
+    Batched,
+    /// The attribute with `confirm_release = true`
+    Confirm,
+    /// Curator's `InterProcessMutex`
+    Curator,
+    /// zookeeper-client's own `lock()`
+    Crate,
+    /// A create and a delete, with no lock: the limit
+    Bare,
+}
+
+impl Contender {
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::Zklock => "zklock",
+            Self::Batched => "zklock, batched",
+            Self::Confirm => "zklock, confirm_release",
+            Self::Curator => "Curator",
+            Self::Crate => "zookeeper-client lock()",
+            Self::Bare => "bare create and delete",
+        }
+    }
+
+    /// Contenders of different families never share a process: zklock changes the options of its process's sockets.
+    pub(crate) fn family(self) -> Self {
+        match self {
+            Self::Batched | Self::Confirm => Self::Zklock,
+            other => other,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, ValueEnum)]
+pub(crate) enum Keys {
+    One,
+    New,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) struct Shape {
+    pub(crate) processes: usize,
+    /// In each process.
+    pub(crate) callers: usize,
+    pub(crate) keys: Keys,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, ValueEnum)]
+pub(crate) enum Workload {
+    OneKey,
+    NewKey,
+    #[value(name = "64-new-keys")]
+    ManyNewKeys,
+    #[value(name = "4x1")]
+    FourProcesses,
+    #[value(name = "1x64")]
+    HotProcess,
+    #[value(name = "4x16")]
+    HotFleet,
+    #[value(name = "4x16-batched")]
+    HotFleetBatched,
+}
+
+impl Workload {
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::OneKey => "1 caller, one key",
+            Self::NewKey => "1 caller, a new key each time",
+            Self::ManyNewKeys => "64 callers, a new key each time",
+            Self::FourProcesses => "4 processes, one key",
+            Self::HotProcess => "1 process x 64 callers, one key",
+            Self::HotFleet => "4 processes x 16 callers, one key",
+            Self::HotFleetBatched => "4 processes x 16 callers, one key, batched",
+        }
+    }
+
+    pub(crate) fn shape(self) -> Shape {
+        let (processes, callers, keys) = match self {
+            Self::OneKey => (1, 1, Keys::One),
+            Self::NewKey => (1, 1, Keys::New),
+            Self::ManyNewKeys => (1, 64, Keys::New),
+            Self::FourProcesses => (4, 1, Keys::One),
+            Self::HotProcess => (1, 64, Keys::One),
+            Self::HotFleet | Self::HotFleetBatched => (4, 16, Keys::One),
+        };
+        Shape { processes, callers, keys }
+    }
+
+    /// What runs for the `chosen` contender. A batch has no release of its own to confirm.
+    pub(crate) fn entrant(self, chosen: Contender) -> Option<Contender> {
+        match (self, chosen) {
+            (Self::HotFleetBatched, Contender::Zklock) => Some(Contender::Batched),
+            (Self::HotFleetBatched, Contender::Confirm) => None,
+            _ => Some(chosen),
+        }
+    }
+
+    /// The least ratio of zklock's rate to the `peer`'s.
+    pub(crate) fn target(self, peer: Contender, link: Link) -> f64 {
+        match self {
+            _ if (peer, link) != (Contender::Curator, Link::Near) => 1.0,
+            Self::OneKey | Self::ManyNewKeys => 2.5,
+            Self::NewKey => 5.0,
+            Self::FourProcesses => 1.8,
+            Self::HotProcess => 8.0,
+            Self::HotFleet => 1.0,
+            Self::HotFleetBatched => 12.0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, ValueEnum)]
+pub(crate) enum Link {
+    Direct,
+    #[value(name = "2ms")]
+    Near,
+    #[value(name = "20ms")]
+    Far,
+}
+
+impl Link {
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::Direct => "direct link",
+            Self::Near => "2 ms link",
+            Self::Far => "20 ms link",
+        }
+    }
+
+    pub(crate) fn added_round_trip(self) -> Duration {
+        Duration::from_millis(match self {
+            Self::Direct => 0,
+            Self::Near => 2,
+            Self::Far => 20,
+        })
+    }
+}
+
+/// A value's name on the command line and in commands to workers.
+pub(crate) fn word(value: &impl ValueEnum) -> String {
+    value.to_possible_value().expect("no value is skipped").get_name().to_owned()
+}

@@ -1,0 +1,116 @@
+//! One timed run of one contender.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use tokio::time::sleep;
+use zklock_tests::{PATIENCE, Worker};
+
+use crate::board::{Board, Phase};
+use crate::crew::{numbers, resident_bytes};
+use crate::plan::{Contender, Link, Shape, word};
+use crate::rig::Rig;
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) struct Trial {
+    pub(crate) link: Link,
+    pub(crate) shape: Shape,
+    pub(crate) contender: Contender,
+}
+
+pub(crate) struct Sample {
+    /// Cycles a second in the measured part.
+    pub(crate) rate: f64,
+    /// Of each whole call that ended after the ramp.
+    pub(crate) latencies_us: Vec<i64>,
+    /// With the ramp and the drain.
+    pub(crate) cycles: u64,
+    /// For all those cycles.
+    pub(crate) requests: u64,
+    /// Of the largest worker.
+    pub(crate) resident_bytes: Option<f64>,
+}
+
+impl Trial {
+    pub(crate) async fn run(self, rig: &mut Rig, duration: Duration) -> Result<Sample> {
+        self.sample(rig, duration).await.with_context(|| format!("{} failed in {self:?}", self.contender.title()))
+    }
+
+    async fn sample(self, rig: &mut Rig, duration: Duration) -> Result<Sample> {
+        let Self { link, shape: Shape { processes, callers, keys }, contender } = self;
+        let (address, board) = (rig.open(link), rig.crew.board);
+        let run = rig.new_directory().await;
+        for worker in rig.crew.pool(contender, &address, processes)? {
+            worker.send(&format!("connect {address} {}", word(&contender)));
+        }
+        for worker in rig.crew.pool(contender, &address, processes)? {
+            worker.expect("").await;
+        }
+
+        let before = rig.received().await;
+        let workers = rig.crew.pool(contender, &address, processes)?;
+        for (index, worker) in workers.iter_mut().enumerate() {
+            worker.send(&format!("run {run} {} {} {callers}", word(&keys), index * callers));
+        }
+        // The queue is steady once there has been a cycle for each caller.
+        sleep(duration / 10).await;
+        reach(board, (processes * callers) as u64, workers).await?;
+
+        board.set_phase(Phase::Measure);
+        let (start, first) = (Instant::now(), board.cycles());
+        sleep(duration).await;
+        reach(board, first + 1, workers).await?;
+        let rate = (board.cycles() - first) as f64 / start.elapsed().as_secs_f64();
+        board.set_phase(Phase::Stop);
+
+        let mut latencies_us = Vec::new();
+        for worker in workers.iter_mut() {
+            latencies_us.extend(numbers(&worker.line().await)?);
+        }
+        let resident_bytes = workers.iter().filter_map(resident_bytes).reduce(f64::max);
+        if contender != Contender::Bare || rig.check_bare {
+            board.check_exclusion()?;
+        }
+        rig.settle(contender).await;
+        let requests = rig.requests_since(&before, processes).await;
+        rig.clear(run).await?;
+        Ok(Sample { rate, latencies_us, cycles: board.cycles(), requests, resident_bytes })
+    }
+}
+
+async fn reach(board: Board, cycles: u64, workers: &mut [Worker]) -> Result<()> {
+    let start = Instant::now();
+    while board.cycles() < cycles {
+        for worker in workers.iter_mut() {
+            ensure!(worker.is_running(), "a worker ended:\n{}", worker.stderr());
+        }
+        ensure!(start.elapsed() < PATIENCE, "stuck at {} cycles for {PATIENCE:?}", board.cycles());
+        sleep(Duration::from_millis(2)).await;
+    }
+    Ok(())
+}
+
+/// The value that a `fraction` of `values` do not exceed, interpolated.
+pub(crate) fn quantile(values: impl IntoIterator<Item = f64>, fraction: f64) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    let rank = (values.len() - 1) as f64 * fraction;
+    let (below, above) = (values[rank.floor() as usize], values[rank.ceil() as usize]);
+    below + (above - below) * rank.fract()
+}
+
+/// A quantile of the calls of all `samples`, in milliseconds.
+pub(crate) fn latency_ms(samples: &[Sample], fraction: f64) -> f64 {
+    quantile(samples.iter().flat_map(|sample| &sample.latencies_us).map(|us| *us as f64 / 1e3), fraction)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::quantile;
+
+    #[test]
+    fn quantiles_sort_and_interpolate() {
+        assert_eq!([0.0, 0.5, 1.0].map(|fraction| quantile([8.0, 1.0, 4.0, 2.0], fraction)), [1.0, 3.0, 8.0]);
+        assert_eq!(quantile([7.0], 0.99), 7.0);
+    }
+}

@@ -1,0 +1,9 @@
+//! The parts of the benchmark. Each measures one thing and prints its part of the report.
+
+pub(crate) mod keys;
+pub(crate) mod reentry;
+pub(crate) mod round_trips;
+pub(crate) mod setting;
+pub(crate) mod throughput;
+pub(crate) mod waiters;
+pub(crate) mod warm_up;

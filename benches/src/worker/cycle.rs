@@ -1,0 +1,89 @@
+//! One cycle of each Rust contender, written as its users would write it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use zklock_runtime::{LockError, distributed_lock};
+use zookeeper_client::{Acls, Client, CreateMode, LockOptions, LockPrefix};
+
+use crate::board::Board;
+use crate::plan::Contender;
+use crate::rig::directory;
+
+pub(super) const SHARED_KEY: &str = "shared";
+/// zklock's default, which every contender asks for.
+const SESSION_TIMEOUT: Duration = Duration::from_secs(20);
+/// As long as what zklock and Curator put in their nodes.
+const IDENTITY: &[u8] = b"bench-worker";
+
+#[distributed_lock(path = "/bench/<run>/<key>", bind = lock)]
+pub(super) async fn fifo(run: u32, key: &str, board: Board, slot: usize) -> Result<(), LockError> {
+    board.body(slot, lock.token().into());
+    Ok(())
+}
+
+#[distributed_lock(path = "/bench/<run>/<key>", bind = lock, order = "batched")]
+async fn batched(run: u32, key: &str, board: Board, slot: usize) -> Result<(), LockError> {
+    board.body(slot, lock.token().into());
+    Ok(())
+}
+
+#[distributed_lock(path = "/bench/<run>/<key>", bind = lock, confirm_release = true)]
+async fn confirmed(run: u32, key: &str, board: Board, slot: usize) -> Result<(), LockError> {
+    board.body(slot, lock.token().into());
+    Ok(())
+}
+
+#[distributed_lock(path = "/bench/<run>/<key>")]
+pub(super) async fn empty(run: u32, key: &str) -> Result<(), LockError> {
+    Ok(())
+}
+
+#[derive(Clone)]
+pub(super) struct Cycler {
+    pub(super) contender: Contender,
+    pub(super) board: Board,
+    /// zklock keeps its own.
+    session: Option<Client>,
+}
+
+impl Cycler {
+    pub(super) async fn connect(address: &str, contender: Contender, board: Board) -> Result<Self> {
+        if contender.family() == Contender::Zklock {
+            zklock_runtime::init(format!("[clients.default]\nconnect = \"{address}\"").parse()?)?;
+            zklock_runtime::client("default")?.check().await?;
+            return Ok(Self { contender, board, session: None });
+        }
+        let session = Client::connector().with_session_timeout(SESSION_TIMEOUT).connect(address).await?;
+        if contender == Contender::Bare {
+            ensure!(crate::os::disable_nagle() > 0, "cannot set TCP_NODELAY, without which the bare row is no limit");
+        }
+        Ok(Self { contender, board, session: Some(session) })
+    }
+
+    pub(super) async fn cycle(&self, run: u32, key: &str, slot: usize) -> Result<()> {
+        match (self.contender, &self.session) {
+            (Contender::Batched, _) => batched(run, key, self.board, slot).await?,
+            (Contender::Confirm, _) => confirmed(run, key, self.board, slot).await?,
+            (Contender::Zklock, _) => fifo(run, key, self.board, slot).await?,
+            (Contender::Crate, Some(session)) => {
+                let path = format!("{}/{key}", directory(run));
+                let parents = CreateMode::Container.with_acls(Acls::anyone_all());
+                let options = LockOptions::new(Acls::anyone_all()).with_ancestor_options(parents)?;
+                let lock = session.lock(LockPrefix::new_curator(&path, "lock-")?, IDENTITY, options).await?;
+                let (_, sequence) = lock.lock_path().rsplit_once('-').context("a node without a number")?;
+                self.board.body(slot, sequence.parse()?);
+            }
+            (Contender::Bare, Some(session)) => {
+                let prefix = format!("{}/{key}-", directory(run));
+                let options = CreateMode::EphemeralSequential.with_acls(Acls::anyone_all());
+                let (_, sequence) = session.create(&prefix, IDENTITY, &options).await?;
+                self.board.body(slot, sequence.into_i64());
+                // The call sends the request; only the reply is dropped.
+                drop(session.delete(&format!("{prefix}{sequence}"), None));
+            }
+            (contender, _) => anyhow::bail!("this worker cannot run {}", contender.title()),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! The patterns of calls that a worker makes. Each caller is a task.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::task::JoinSet;
+
+use super::cycle::{self, Cycler, SHARED_KEY};
+use crate::board::{Board, Phase};
+use crate::plan::Keys;
+
+/// Gives the microseconds of each call that ended after the ramp.
+pub(super) async fn until_stopped(cycler: &Cycler, run: u32, keys: Keys, callers: Range<usize>) -> Result<Vec<i64>> {
+    let caller = |caller, cycler: Cycler| async move {
+        let mut latencies = Vec::new();
+        for count in 0u64.. {
+            let (key, slot) = match keys {
+                Keys::One => (Cow::from(SHARED_KEY), 0),
+                Keys::New => (format!("{caller}-{count}").into(), caller),
+            };
+            let start = Instant::now();
+            cycler.cycle(run, &key, slot).await?;
+            let phase = cycler.board.phase();
+            if phase != Phase::Ramp {
+                latencies.push(start.elapsed().as_micros() as i64);
+            }
+            if phase == Phase::Stop {
+                break;
+            }
+        }
+        Ok(latencies)
+    };
+    Ok(finish(callers.map(|index| caller(index, cycler.clone())).collect()).await?.concat())
+}
+
+pub(super) async fn distinct_keys(cycler: &Cycler, run: u32, count: usize) -> Result<()> {
+    const CALLERS: usize = 64;
+    let caller = |caller, cycler: Cycler| async move {
+        for key in (caller..count).step_by(CALLERS) {
+            cycler.cycle(run, &key.to_string(), caller).await?;
+        }
+        Ok(())
+    };
+    finish((0..CALLERS).map(|index| caller(index, cycler.clone())).collect()).await.map(drop)
+}
+
+/// Gives the number of calls and their nanoseconds. The caller must hold the shared key.
+pub(super) async fn reenter(run: u32, span: Duration) -> Result<[i64; 2]> {
+    const CALLS_PER_CLOCK_READING: i64 = 1000;
+    let (start, mut calls) = (Instant::now(), 0);
+    while calls == 0 || start.elapsed() < span {
+        for _ in 0..CALLS_PER_CLOCK_READING {
+            cycle::empty(run, SHARED_KEY).await?;
+        }
+        calls += CALLS_PER_CLOCK_READING;
+    }
+    Ok([calls, start.elapsed().as_nanos() as i64])
+}
+
+/// Returns once `count` callers have asked for the shared key. Each tells when it was done.
+pub(super) async fn queue(board: Board, run: u32, count: usize) -> JoinSet<Result<Instant>> {
+    let unstarted = Arc::new(());
+    let waiter = |unstarted: Arc<()>| async move {
+        drop(unstarted);
+        cycle::fifo(run, SHARED_KEY, board, 0).await?;
+        Ok(Instant::now())
+    };
+    let waiters = (0..count).map(|_| waiter(unstarted.clone())).collect();
+    while Arc::strong_count(&unstarted) > 1 {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    waiters
+}
+
+/// Fails with the first caller that fails, without waiting for the others.
+async fn finish<T: 'static>(mut callers: JoinSet<Result<T>>) -> Result<Vec<T>> {
+    let mut outcomes = Vec::new();
+    while let Some(outcome) = callers.join_next().await {
+        outcomes.push(outcome??);
+    }
+    Ok(outcomes)
+}

@@ -1,0 +1,98 @@
+//! A worker process. It reads one command a line, answers each with a line of numbers, and ends at its first error.
+//!
+//! | Command | Does | Answer |
+//! |---|---|---|
+//! | `connect ADDRESS CONTENDER` | Chooses the contender, and connects if need be | |
+//! | `run RUN KEYS FIRST CALLERS` | Cycles until the board says stop; callers count from `FIRST` | Latencies, µs |
+//! | `count-heap`, `heap` | Starts counting; reads the count | Live bytes |
+//! | `keys RUN COUNT` | One cycle on each of `COUNT` keys | |
+//! | `hold RUN`, `release` | Takes the shared key; lets it go | |
+//! | `reenter RUN MICROSECONDS` | Re-enters the held key | Calls, ns |
+//! | `queue RUN COUNT`, `serve` | Starts waiters; lets the key go and awaits them | When each ended, µs |
+//!
+//! Curator's worker knows `connect` and `run`, and also `list RUN` and `versions`.
+
+mod cycle;
+mod load;
+
+use std::fs::File;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Error, Result, bail};
+use clap::ValueEnum;
+use tokio::task::JoinSet;
+use zklock_runtime::LockGuard;
+
+use self::cycle::{Cycler, SHARED_KEY};
+use crate::board::Board;
+use crate::os;
+use crate::rig::directory;
+
+/// Names the board's file, and makes this executable a worker.
+pub(crate) const BOARD_VARIABLE: &str = "ZKLOCK_BENCH_BOARD";
+
+struct State {
+    board: Board,
+    cycler: Option<Cycler>,
+    guard: Option<LockGuard>,
+    waiters: JoinSet<Result<Instant>>,
+}
+
+pub(crate) fn serve(board: &Path) -> Result<()> {
+    let board = Board::map(&File::options().read(true).write(true).open(board)?)?;
+    // What `#[tokio::main]` gives a service.
+    let runtime = tokio::runtime::Runtime::new()?;
+    let mut state = State { board, cycler: None, guard: None, waiters: JoinSet::new() };
+    for line in std::io::stdin().lines() {
+        let line = line?;
+        let answer = runtime.block_on(state.obey(&line)).with_context(|| format!("`{line}` failed"))?;
+        println!("{}", answer.iter().fold(String::new(), |line, number| line + " " + &number.to_string()));
+    }
+    Ok(())
+}
+
+impl State {
+    async fn obey(&mut self, line: &str) -> Result<Vec<i64>> {
+        match line.split(' ').collect::<Vec<_>>()[..] {
+            ["connect", address, contender] => {
+                let contender = ValueEnum::from_str(contender, false).map_err(Error::msg)?;
+                match &mut self.cycler {
+                    Some(cycler) => cycler.contender = contender,
+                    None => self.cycler = Some(Cycler::connect(address, contender, self.board).await?),
+                }
+            }
+            ["run", run, keys, first, callers] => {
+                let keys = ValueEnum::from_str(keys, false).map_err(Error::msg)?;
+                let (first, callers): (usize, usize) = (first.parse()?, callers.parse()?);
+                return load::until_stopped(self.cycler()?, run.parse()?, keys, first..first + callers).await;
+            }
+            ["count-heap"] => os::count_heap(),
+            ["heap"] => return Ok(vec![os::live_heap()]),
+            ["keys", run, count] => load::distinct_keys(self.cycler()?, run.parse()?, count.parse()?).await?,
+            ["hold", run] => {
+                let path = format!("{}/{SHARED_KEY}", directory(run.parse()?));
+                self.guard = Some(zklock_runtime::client("default")?.lock(path).acquire().await?);
+            }
+            ["release"] => self.guard = None,
+            ["reenter", run, span] => {
+                let guard = self.guard.as_ref().context("nothing is held")?;
+                let calls = load::reenter(run.parse()?, Duration::from_micros(span.parse()?));
+                return Ok(guard.scope(calls).await??.to_vec());
+            }
+            ["queue", run, count] => self.waiters = load::queue(self.board, run.parse()?, count.parse()?).await,
+            ["serve"] => {
+                let start = Instant::now();
+                self.guard = None;
+                let ends = std::mem::take(&mut self.waiters).join_all().await;
+                return ends.into_iter().map(|end| Ok((end? - start).as_micros() as i64)).collect();
+            }
+            _ => bail!("no such command"),
+        }
+        Ok(Vec::new())
+    }
+
+    fn cycler(&self) -> Result<&Cycler> {
+        self.cycler.as_ref().context("not connected")
+    }
+}

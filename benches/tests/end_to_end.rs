@@ -1,0 +1,72 @@
+//! The benchmark's command, on real servers, with tiny durations. Nothing here asserts a speed.
+
+use std::process::{Command, Output};
+
+fn bench(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_zklock-bench"));
+    command.args("--repeats 1 --warm-server 0s --warm-curator 0s".split(' ')).args(arguments.split(' '));
+    command
+}
+
+fn report(command: &mut Command) -> String {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    assert!(status.success(), "{}", String::from_utf8_lossy(&stderr));
+    String::from_utf8(stdout).unwrap()
+}
+
+/// The table rows that have `label` in `column`.
+fn rows<'a>(report: &'a str, column: usize, label: &str) -> Vec<Vec<&'a str>> {
+    let rows = report.lines().filter_map(|line| line.strip_prefix('|'));
+    let rows = rows.map(|row| row.split('|').map(str::trim).collect::<Vec<_>>());
+    rows.filter(|cells| cells.get(column) == Some(&label)).collect()
+}
+
+fn figure(cell: &str) -> f64 {
+    cell.replace(',', "").parse().unwrap()
+}
+
+#[test]
+fn every_contender_is_measured_and_drawn() {
+    let chart = tempfile::NamedTempFile::new().unwrap();
+    let arguments = "--workloads new-key,4x16-batched --links 2ms --duration 50ms --chart";
+    let report = report(bench(arguments).arg(chart.path()));
+    let chart = std::fs::read_to_string(chart.path()).unwrap();
+
+    for (lock, workloads) in [
+        ("zklock", 1),
+        ("zklock, batched", 1),
+        ("zklock, confirm_release", 1),
+        ("Curator", 2),
+        ("zookeeper-client lock()", 2),
+    ] {
+        let rows = rows(&report, 1, lock);
+        assert_eq!(rows.len(), workloads, "{lock} in {report}");
+        assert!(rows.iter().all(|row| figure(row[4]) > 0.0 && figure(row[6]) > 0.0), "{lock} in {report}");
+        assert_eq!(chart.matches(&format!(">{lock}<")).count(), workloads, "{lock} in {chart}");
+    }
+    // A create and a delete, and perhaps a ping.
+    let bare_requests = figure(rows(&report, 1, "bare create and delete")[1][6]);
+    assert!((2.0..2.1).contains(&bare_requests), "{report}");
+    assert!(report.contains("12: met") || report.contains("12: MISSED"), "{report}");
+}
+
+#[test]
+fn round_trips_reentry_and_scale_are_measured() {
+    let arguments =
+        "--sections round-trips,reentry,keys,waiters --contenders zklock --keys 20 --waiters 30 --duration 20ms";
+    let report = report(&mut bench(arguments));
+    assert!(figure(rows(&report, 0, "A hand-over between processes")[0][1]).is_finite(), "{report}");
+    assert!(report.contains("under 1,000: "), "{report}");
+    assert_eq!(rows(&report, 0, "200").len(), 1, "{report}");
+    let waiters = &rows(&report, 0, "300")[0];
+    assert!(figure(waiters[1]) > 0.0, "waiters take heap: {report}");
+    assert!(figure(waiters[3]) >= 1.0, "Curator sees the holder's node: {report}");
+}
+
+#[test]
+fn a_contender_without_a_lock_fails_the_run() {
+    let output =
+        bench("--workloads 4x16 --contenders bare --links direct --duration 1s --check-bare").output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && stderr.contains("exclusion violated"), "{stderr}");
+}
