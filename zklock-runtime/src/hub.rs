@@ -151,7 +151,7 @@ impl Hub {
         let (subscriber, states) = mpsc::unbounded_channel();
         let mut state = lock(&self.state);
         if !state.engine.is_finished() {
-            state.reported.inspect(|current| drop(subscriber.send(*current)));
+            let _ = state.reported.map(|current| subscriber.send(current));
             state.subscribers.retain(|subscriber| !subscriber.is_closed());
             state.subscribers.push(subscriber);
         }

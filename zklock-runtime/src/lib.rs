@@ -46,6 +46,8 @@ mod queue;
 mod registry;
 mod session;
 mod signal;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod telemetry;
 #[cfg(feature = "testing")]

@@ -12,8 +12,8 @@ use crate::config::Config;
 use crate::error::{ErrorKind, LockError};
 
 static REGISTRY: OnceCell<Registry> = OnceCell::new();
-/// Covers a shutdown before the first use.
-static SHUT_DOWN: AtomicBool = AtomicBool::new(false);
+/// A shutdown came before the first use, so there was no client to remember it.
+static SHUT_DOWN_UNFILLED: AtomicBool = AtomicBool::new(false);
 
 struct Registry {
     config: Config,
@@ -60,7 +60,7 @@ pub fn client(name: &str) -> Result<Client, LockError> {
     if let Some(client) = crate::testing::stand_in() {
         return Ok(client);
     }
-    if REGISTRY.get().is_none() && SHUT_DOWN.load(Ordering::Acquire) {
+    if SHUT_DOWN_UNFILLED.load(Ordering::Acquire) {
         return Err(shut_down());
     }
     let registry = REGISTRY.get_or_try_init(|| Registry::new(Config::from_env()?))?;
@@ -77,7 +77,7 @@ pub async fn shutdown(deadline: Duration) -> Result<(), LockError> {
     if let Some(client) = crate::testing::stand_in() {
         return client.shutdown(deadline).await;
     }
-    SHUT_DOWN.store(true, Ordering::Release);
+    SHUT_DOWN_UNFILLED.fetch_or(REGISTRY.get().is_none(), Ordering::AcqRel);
     let clients = REGISTRY.get().into_iter().flat_map(|registry| registry.clients.values());
     let shutdowns: Vec<_> = clients.map(|client| client.shutdown(deadline)).collect();
     futures_util::future::join_all(shutdowns).await.into_iter().collect()

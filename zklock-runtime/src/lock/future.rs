@@ -14,7 +14,9 @@ use super::plan::Plan;
 use crate::client::Client;
 use crate::error::{ErrorKind, LockError};
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost every call an allocation")]
+/// A body's value, and its lock, which is still held.
+type Finished<T> = Result<(T, Option<Holding>), LockError>;
+
 enum Stage {
     Acquiring(Acquire),
     Running(Holding),
@@ -42,8 +44,8 @@ impl<F: Future> Locked<F> {
         Self { body: Some(body), stage: holding.map_or_else(Stage::Failed, Stage::Running) }
     }
 
-    /// Ready once the body is destroyed, with the lock still held if it succeeded.
-    fn poll_body(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(F::Output, Option<Holding>), LockError>> {
+    /// Ready once the body is destroyed.
+    fn poll_body(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Finished<F::Output>> {
         let mut this = self.project();
         if let Stage::Acquiring(acquire) = this.stage {
             *this.stage = ready!(acquire.poll(cx)).map_or_else(Stage::Failed, Stage::Running);

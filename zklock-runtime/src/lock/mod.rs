@@ -14,7 +14,7 @@ use std::future::Future;
 use std::time::Duration;
 
 use self::acquire::Acquire;
-pub use self::future::{Confirmed, Locked};
+pub(crate) use self::future::{Confirmed, Locked};
 pub use self::guard::LockGuard;
 pub use self::held::{FencingToken, HeldLock, current};
 pub(crate) use self::participants::locks_under;

@@ -45,6 +45,11 @@ impl Dirs {
         Self { root, linger, known: BTreeMap::new(), idle: VecDeque::new(), last_epoch: 0 }
     }
 
+    #[cfg(test)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.known.is_empty()
+    }
+
     fn is_root(&self, dir: &str) -> bool {
         self.root.strip_prefix(dir).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }

@@ -157,6 +157,12 @@ impl Engine {
         self.is_shutting_down() && self.world.sessions.is_empty()
     }
 
+    /// Whether it remembers no lock and no directory.
+    #[cfg(test)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.lines.is_empty() && self.world.dirs.is_empty()
+    }
+
     pub(crate) fn has_pending_release(&self) -> bool {
         self.lines.values().any(Line::has_pending_release)
     }
