@@ -1,0 +1,99 @@
+//! A process that takes locks through the attribute as its stdin tells it, for the fault tests.
+//!
+//! Its arguments are a config file and the first segment of its lock paths. It prints `ready`, and after each command
+//! `done` or `failed: …`.
+//!
+//! | Command | Action |
+//! |---|---|
+//! | `count N FILE` | N times, under the lock: adds one to the number in the file |
+//! | `step FILE`, `step-unlocked FILE` | Reads the number, prints `read`, awaits a line, writes the next number |
+//! | `hold` | Prints `holding TOKEN`, awaits the line `go-on`, prints `went on` |
+//! | `release-and-return`, `release-and-exit` | Takes the lock and ends the process right after its release |
+//! | `exit-while-holding` | As `release-and-exit`, inside the body of a second lock |
+
+use std::time::Duration;
+use std::{fs, process};
+
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use zklock_runtime::{LockError, distributed_lock};
+
+type Lines = UnboundedReceiver<String>;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<(), LockError> {
+    let [_, config, root] = &std::env::args().collect::<Vec<_>>()[..] else { panic!("usage: contender CONFIG ROOT") };
+    zklock_runtime::init_from_file(config)?;
+    zklock_runtime::client("default")?.check().await?;
+    let (sender, mut lines) = unbounded_channel();
+    std::thread::spawn(move || std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+    println!("ready");
+
+    while let Some(line) = lines.recv().await {
+        let outcome = match line.split_once(' ').unwrap_or((&line, "")) {
+            ("count", arguments) => count(root, arguments).await,
+            ("step", file) => locked(root, step(file, &mut lines)).await,
+            ("step-unlocked", file) => {
+                step(file, &mut lines).await;
+                Ok(())
+            }
+            ("hold", _) => hold(root, &mut lines).await,
+            ("release-and-return", _) => return locked(root, async {}).await,
+            ("release-and-exit", _) => release_and_exit(root).await,
+            ("exit-while-holding", _) => exit_while_holding(root).await,
+            ("go-on", _) => continue,
+            _ => panic!("no such command: {line:?}"),
+        };
+        match outcome {
+            Ok(()) => println!("done"),
+            Err(error) => println!("failed: {:?}, body started: {}", error.kind(), error.body_started()),
+        }
+    }
+    Ok(())
+}
+
+#[distributed_lock(path = "/<root>/lock")]
+async fn locked(root: &str, work: impl Future<Output = ()>) -> Result<(), LockError> {
+    work.await;
+    Ok(())
+}
+
+async fn increment(file: &str, between_read_and_write: impl Future) {
+    let number: u64 = fs::read_to_string(file).expect("a readable file").parse().expect("a number");
+    between_read_and_write.await;
+    fs::write(file, (number + 1).to_string()).expect("a writable file");
+}
+
+async fn count(root: &str, arguments: &str) -> Result<(), LockError> {
+    let (times, file) = arguments.split_once(' ').expect("a count and a file");
+    for _ in 0..times.parse::<u32>().expect("a count") {
+        locked(root, increment(file, async { tokio::time::sleep(Duration::from_millis(1)).await })).await?;
+    }
+    Ok(())
+}
+
+async fn step(file: &str, lines: &mut Lines) {
+    let pause = async {
+        println!("read");
+        lines.recv().await
+    };
+    increment(file, pause).await;
+}
+
+#[distributed_lock(path = "/<root>/lock", bind = lock)]
+async fn hold(root: &str, lines: &mut Lines) -> Result<(), LockError> {
+    // A task runs only once this poll is over, so a freeze that follows the line never lands inside the body.
+    tokio::spawn(async move { println!("holding {}", lock.token()) });
+    lines.recv().await;
+    println!("went on");
+    Ok(())
+}
+
+async fn release_and_exit(root: &str) -> Result<(), LockError> {
+    locked(root, async {}).await?;
+    process::exit(0)
+}
+
+#[distributed_lock(path = "/<root>/held")]
+async fn exit_while_holding(root: &str) -> Result<(), LockError> {
+    release_and_exit(root).await
+}

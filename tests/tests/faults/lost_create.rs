@@ -1,0 +1,129 @@
+//! When the link breaks with a create in flight, its caller ends up with one node, or with none if it has left.
+
+use zklock_runtime::Client;
+use zklock_tests::{Ensemble, Observer, Proxy, Server, eventually, opcode, unique_path};
+
+use crate::caller::{Caller, assert_served_in_order, cycle};
+use crate::clients::patient_client;
+use crate::leftovers::assert_no_node_left;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Missing {
+    Request,
+    Reply,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Meanwhile {
+    Waits,
+    IsCancelled,
+}
+
+const CASES: [(Missing, Meanwhile); 4] = [
+    (Missing::Request, Meanwhile::Waits),
+    (Missing::Request, Meanwhile::IsCancelled),
+    (Missing::Reply, Meanwhile::Waits),
+    (Missing::Reply, Meanwhile::IsCancelled),
+];
+
+/// Queues a caller behind a holder, cuts `link` under its create, and lets `reconnect` end the outage.
+///
+/// Tells whether the node that the lost create made is the one with which the caller went on.
+async fn lose_a_create(
+    (missing, meanwhile): (Missing, Meanwhile),
+    [client, rival]: [&Client; 2],
+    link: &Proxy,
+    observer: &Observer,
+    reconnect: impl AsyncFnOnce(),
+) -> bool {
+    let path = unique_path("lost-create");
+    let holder = Caller::holding(&rival.lock(&path)).await;
+    client.check().await.unwrap();
+
+    let creates = link.requests(opcode::CREATE2);
+    if missing == Missing::Request {
+        link.silence()
+    } else {
+        link.silence_replies()
+    }
+    let mut caller = Some(Caller::start(&client.lock(&path)));
+    eventually("the create to be sent", || async { link.requests(opcode::CREATE2) > creates }).await;
+    let before = observer.wait_for_children(&path, if missing == Missing::Request { 1 } else { 2 }).await;
+    link.refuse();
+    if let Some(caller) = caller.take_if(|_| meanwhile == Meanwhile::IsCancelled) {
+        caller.cancel().await;
+    }
+
+    reconnect().await;
+    // Twice, since finding the node and acting on that take a round trip each.
+    for _ in 0..2 {
+        client.check().await.unwrap();
+    }
+    let after = observer.wait_for_children(&path, 1 + usize::from(caller.is_some())).await;
+    assert_served_in_order([holder].into_iter().chain(caller)).await;
+    cycle(&client.lock(&path)).await;
+    assert_no_node_left(observer, &path).await;
+    before.get(1).is_some_and(|node| after.contains(node))
+}
+
+#[tokio::test]
+async fn a_lost_create_is_settled_on_the_same_server() {
+    let server = Server::shared().await;
+    let (observer, rival) = (server.observer().await, patient_client(&server.address()));
+    for case in CASES {
+        let link = server.proxy();
+        let client = patient_client(&link.address());
+        let adopted = lose_a_create(case, [&client, &rival], &link, &observer, async || link.heal()).await;
+        assert_eq!(adopted, case == (Missing::Reply, Meanwhile::Waits));
+        assert_eq!(link.sessions().len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_lost_create_is_settled_on_another_server() {
+    let ensemble = Ensemble::start().await;
+    let (observer, rival) = (ensemble.observer().await, patient_client(&ensemble.address()));
+    let [first, second] = ensemble.followers().await;
+    for case in CASES {
+        let links = ensemble.client_links();
+        links.allow_only(first);
+        let client = patient_client(&links.address());
+        let move_on = async || links.allow_only(second);
+        let adopted = lose_a_create(case, [&client, &rival], links.to(first), &observer, move_on).await;
+        assert_eq!(adopted, case == (Missing::Reply, Meanwhile::Waits));
+        assert_eq!(links.to(first).sessions(), links.to(second).sessions());
+    }
+}
+
+#[tokio::test]
+async fn a_lost_create_is_settled_by_a_new_session_with_a_new_node() {
+    let server = Server::shared().await;
+    let (observer, rival) = (server.observer().await, patient_client(&server.address()));
+    for case in CASES {
+        let link = server.proxy();
+        let client = patient_client(&link.address());
+        let expire = async || {
+            link.expire_sessions().await;
+            link.heal();
+        };
+        assert!(!lose_a_create(case, [&client, &rival], &link, &observer, expire).await);
+        assert_eq!(link.sessions().len(), 2);
+    }
+}
+
+#[tokio::test]
+async fn a_free_lock_whose_create_reply_is_lost_is_granted_with_that_nodes_token() {
+    let server = Server::shared().await;
+    let (link, observer, path) = (server.proxy(), server.observer().await, unique_path("lost-reply"));
+    let client = patient_client(&link.address());
+    link.lose_next_create_reply();
+    let mut holder = Caller::holding(&client.lock(&path)).await;
+    link.wait_for_lost_create().await;
+
+    let nodes = observer.children(&path).await;
+    assert_eq!((nodes.len(), link.requests(opcode::CREATE2)), (1, 1));
+    let created = observer.stat(&format!("{path}/{}", nodes[0])).await.unwrap().czxid;
+    assert_eq!(i64::from(holder.lock().await.token()), created);
+    holder.finish().await;
+    assert_no_node_left(&observer, &path).await;
+}

@@ -1,0 +1,232 @@
+//! After any outage a client works again by itself, and says how it stands meanwhile.
+
+use std::time::{Duration, Instant};
+
+use tokio::net::TcpListener;
+use zklock_runtime::ConnectionState::{Connected, Lost, Reconnected, Suspended};
+use zklock_runtime::ErrorKind;
+use zklock_tests::{Ensemble, Mode, Server, eventually, opcode, unique_path, within};
+
+use crate::caller::{Caller, assert_served_in_order, cycle};
+use crate::clients::{SHORT_SESSION, client_with, default_client, patient_client, short_session_client};
+use crate::leftovers::assert_no_node_left;
+
+#[tokio::test]
+async fn an_application_may_start_before_zookeeper() {
+    let (server, path) = (Server::start().await, unique_path("early"));
+    server.kill();
+    let client = patient_client(&server.address());
+    let error = client.lock(&path).timeout(Duration::from_millis(200)).run(async {}).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
+
+    let waiting = Caller::start(&client.lock(&path));
+    server.restart().await;
+    waiting.finish().await;
+    assert_no_node_left(&server.observer().await, &path).await;
+}
+
+#[tokio::test]
+async fn a_client_works_again_after_an_outage_longer_than_its_session() {
+    let (server, path) = (Server::start().await, unique_path("outage"));
+    let client = short_session_client(&server.address());
+    let holder = Caller::holding(&client.lock(&path)).await;
+    let (waiter, token) = (Caller::start(&client.lock(&path)), holder.body.started().await.1.token());
+    server.observer().await.wait_for_children(&path, 2).await;
+
+    server.kill();
+    holder.expect_lost().await;
+    tokio::time::sleep(SHORT_SESSION).await;
+    // The restart revives the session, and with it the node of the holder that has gone.
+    server.restart().await;
+    assert!(waiter.finish().await > token);
+    assert_no_node_left(&server.observer().await, &path).await;
+}
+
+#[tokio::test]
+async fn a_client_works_again_after_the_servers_data_is_wiped() {
+    let (server, path) = (Server::start().await, unique_path("wiped"));
+    let client = client_with(&server.address(), "namespace = \"app\"\nconnect_timeout = \"60s\"");
+    // Puts the client far ahead of the empty server, which refuses those who have seen more than it has.
+    for _ in 0..20 {
+        cycle(&client.lock(&path)).await;
+    }
+    let holder = Caller::holding(&client.lock(&path)).await;
+    let waiter = Caller::start(&client.lock(&path));
+    server.observer().await.wait_for_children(&format!("/app{path}"), 2).await;
+
+    server.wipe();
+    server.restart().await;
+    holder.expect_lost().await;
+    waiter.finish().await;
+    cycle(&client.lock(&path)).await;
+    assert_no_node_left(&server.observer().await, "/app").await;
+}
+
+#[tokio::test]
+async fn an_expiry_stops_the_holder_and_later_calls_work() {
+    let server = Server::shared().await;
+    let (link, observer, path) = (server.proxy(), server.observer().await, unique_path("expiry"));
+    let client = patient_client(&link.address());
+    let mut holder = Caller::holding(&client.lock(&path)).await;
+    let token = holder.lock().await.token();
+
+    link.expire_sessions().await;
+    holder.expect_lost().await;
+    assert!(cycle(&client.lock(&path)).await > token);
+    assert_eq!(link.sessions().len(), 2);
+    assert_no_node_left(&observer, &path).await;
+}
+
+#[tokio::test]
+async fn a_waiter_whose_session_expires_queues_again_at_the_back() {
+    let server = Server::shared().await;
+    let (link, observer, path) = (server.proxy(), server.observer().await, unique_path("requeue"));
+    let (client, other) = (patient_client(&link.address()), patient_client(&server.address()));
+    let holder = Caller::holding(&other.lock(&path)).await;
+    let expired = Caller::start(&client.lock(&path));
+    observer.wait_for_children(&path, 2).await;
+    let behind = Caller::start(&other.lock(&path));
+    let before = observer.wait_for_children(&path, 3).await;
+
+    link.expire_sessions().await;
+    assert!(!observer.wait_for_children(&path, 3).await.contains(&before[1]));
+    assert_served_in_order([holder, behind, expired]).await;
+    assert_no_node_left(&observer, &path).await;
+}
+
+#[tokio::test]
+async fn the_states_tell_a_blip_from_an_expiry_and_end_at_shutdown() {
+    let server = Server::shared().await;
+    let (link, path) = (server.proxy(), unique_path("states"));
+    let client = patient_client(&link.address());
+    let mut states = client.states();
+    let mut next = async || within("a state", states.next()).await;
+    cycle(&client.lock(&path)).await;
+    assert_eq!(next().await, Some(Connected));
+
+    link.refuse();
+    assert_eq!(next().await, Some(Suspended));
+    link.heal();
+    assert_eq!(next().await, Some(Reconnected));
+
+    link.refuse();
+    link.expire_sessions().await;
+    link.heal();
+    assert_eq!([next().await, next().await, next().await], [Suspended, Lost, Reconnected].map(Some));
+
+    assert_no_node_left(&server.observer().await, &path).await;
+    client.shutdown(zklock_tests::PATIENCE).await.unwrap();
+    assert_eq!(next().await, None);
+}
+
+#[tokio::test]
+async fn an_outage_that_outlasts_the_lease_is_reported_as_lost_while_it_lasts() {
+    let server = Server::shared().await;
+    let (link, path) = (server.proxy(), unique_path("states"));
+    let client = short_session_client(&link.address());
+    let holder = Caller::holding(&client.lock(&path)).await;
+    let mut states = client.states();
+    let mut next = async || within("a state", states.next()).await.unwrap();
+    next().await;
+
+    link.silence();
+    assert_eq!([next().await, next().await], [Suspended, Lost]);
+    holder.expect_lost().await;
+    link.heal();
+    assert_eq!(next().await, Reconnected);
+    assert_no_node_left(&server.observer().await, &path).await;
+}
+
+#[tokio::test]
+async fn a_cut_off_leader_fails_the_check_and_grants_nothing_and_tokens_rise_under_the_next() {
+    let (ensemble, path) = (Ensemble::start().await, unique_path("deposed"));
+    let leader = ensemble.leader().await;
+    let client = client_with(&ensemble.server(leader).address(), "connect_timeout = \"3s\"");
+    eventually("the check to pass", || async { client.check().await.is_ok() }).await;
+    let before = cycle(&client.lock(&path)).await;
+
+    ensemble.isolate_unnoticed(leader);
+    let lock = client.lock(&path);
+    let (checked, tried) = tokio::join!(client.check(), lock.try_acquire());
+    assert_eq!([checked.unwrap_err().kind(), tried.unwrap_err().kind()], [ErrorKind::Unavailable; 2]);
+    assert_eq!(ensemble.server(leader).mode().await, Some(Mode::Leader));
+
+    let successor = ensemble.server(ensemble.leader_without(leader).await);
+    ensemble.heal();
+    let other = patient_client(&successor.address());
+    assert!(cycle(&other.lock(&path)).await > before);
+    eventually("the check to pass again", || async { client.check().await.is_ok() }).await;
+    assert_no_node_left(&ensemble.observer().await, &path).await;
+}
+
+#[tokio::test]
+async fn the_pause_between_dials_grows_with_jitter_up_to_its_cap() {
+    const FIRST: Duration = Duration::from_millis(50);
+    const CAP: Duration = Duration::from_millis(400);
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let settings = format!("retry_backoff = \"{FIRST:?}\"\nmax_retry_backoff = \"{CAP:?}\"\nconnect_timeout = \"2m\"");
+    let client = client_with(&listener.local_addr().unwrap().to_string(), &settings);
+    let caller = Caller::start(&client.lock("/never"));
+
+    // Without the cap, these dials would take over an hour.
+    let mut dials = Vec::new();
+    within("twenty dials", async {
+        while dials.len() < 20 {
+            let _closed_after_the_reading = listener.accept().await.unwrap();
+            dials.push(Instant::now());
+        }
+    })
+    .await;
+    let pauses: Vec<_> = dials.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    // Load can only lengthen a pause, so every bound here but the last is safe from it.
+    for (failures, pause) in pauses.iter().enumerate() {
+        assert!(*pause >= (FIRST * (1 << failures)).min(CAP) / 2, "{pauses:?}");
+    }
+    let capped = &pauses[3..];
+    let (shortest, longest) = (capped.iter().min().unwrap(), capped.iter().max().unwrap());
+    assert!(*shortest < CAP && *longest - *shortest > CAP / 10, "no jitter in {pauses:?}");
+    caller.cancel().await;
+}
+
+#[tokio::test]
+async fn an_idle_client_writes_nothing() {
+    let server = Server::start().await;
+    let (link, path) = (server.proxy(), unique_path("idle"));
+    let (client, observer) = (short_session_client(&link.address()), server.observer().await);
+    cycle(&client.lock(&path)).await;
+    eventually("the directory to go", || async { !observer.exists(&path).await }).await;
+
+    let (zxid, syncs) = (server.zxid().await, link.requests(opcode::SYNC));
+    eventually("a session timeout's worth of renewals", || async { link.requests(opcode::SYNC) > syncs + 6 }).await;
+    assert_eq!(server.zxid().await, zxid);
+    assert_eq!(link.sessions().len(), 1);
+    assert_no_node_left(&observer, &path).await;
+}
+
+#[tokio::test]
+async fn a_parent_that_others_keep_deleting_is_made_again() {
+    let server = Server::shared().await;
+    let (link, observer, root) = (server.proxy(), server.observer().await, unique_path("parent"));
+    let (client, path) = (default_client(&link.address()), format!("{root}/a"));
+    let (lock, vandal) = (client.lock(&path), observer.client().await);
+    let deletions = std::cell::Cell::new(0);
+
+    let delete = async {
+        loop {
+            deletions.set(deletions.get() + usize::from(vandal.delete(&path, None).await.is_ok()));
+            let _refused_unless_empty = vandal.delete(&root, None).await;
+        }
+    };
+    let acquire = async {
+        let mut last = cycle(&lock).await;
+        while deletions.get() < 50 {
+            let token = lock.run_confirmed(async { zklock_runtime::current().unwrap().token() }).await.unwrap();
+            assert!(std::mem::replace(&mut last, token) < token);
+        }
+    };
+    tokio::select! {
+        () = delete => {}
+        () = within("fifty deletions of the parent", acquire) => {}
+    }
+    assert_no_node_left(&observer, &root).await;
+}
