@@ -1,0 +1,29 @@
+//! What callers are promised, checked on the in-process store and on a real ZooKeeper server by the same tests.
+
+/// Runs each of these `async fn(Store)` as two tests.
+macro_rules! on_both_stores {
+    ($($test:ident),* $(,)?) => {
+        on_both_stores!(@ in_process: $($test)*);
+        on_both_stores!(@ zookeeper: $($test)*);
+    };
+    (@ $store:ident: $($test:ident)*) => {
+        mod $store {$(
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn $test() {
+                let store = crate::store::Store::$store(stringify!($test)).await;
+                zklock_tests::within("the test to end", super::$test(&store)).await;
+                store.assert_nothing_left().await;
+            }
+        )*}
+    };
+}
+
+mod exclusion;
+mod exits;
+mod in_process_only;
+mod kinds;
+mod lifecycle;
+mod loss;
+mod on_the_server;
+mod reentrancy;
+mod store;

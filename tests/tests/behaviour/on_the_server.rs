@@ -1,0 +1,116 @@
+//! What only a real server can show: requests, watches and directories.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use zklock_tests::{Server, eventually, unique_path, within};
+
+use crate::store::{BRIEFLY, enqueue, new_client};
+
+#[tokio::test]
+async fn a_reentry_sends_nothing() {
+    let proxy = Server::shared().await.proxy();
+    let lock = new_client(&proxy.address(), "").lock(unique_path("reentry"));
+    let body = lock.run(async {
+        let before = proxy.total_requests();
+        for _ in 0..1000 {
+            lock.run(tokio::task::yield_now()).await.unwrap();
+        }
+        proxy.total_requests() - before
+    });
+    // The holder's own watch and a renewal may fall into the same time.
+    assert!(body.await.unwrap() < 10);
+}
+
+#[tokio::test]
+async fn a_call_on_a_new_key_sends_all_it_needs_before_any_reply() {
+    let server = Server::shared().await;
+    let (proxy, path) = (server.proxy(), format!("{}/a/b", unique_path("pipelined")));
+    let client = new_client(&proxy.address(), "session_timeout = \"40s\"");
+    client.check().await.unwrap();
+    proxy.silence_replies();
+    let call = enqueue(client.lock(&path).acquire()).await;
+    server.observer().await.wait_for_children(&path, 1).await;
+    eventually("the listing to be sent", || async { proxy.requests(zklock_tests::opcode::GET_CHILDREN) == 1 }).await;
+    proxy.heal();
+    let _held = call.await.unwrap().unwrap();
+    assert_eq!(proxy.requests(zklock_tests::opcode::GET_CHILDREN), 1);
+}
+
+#[tokio::test]
+async fn each_waiter_watches_at_most_the_two_nodes_before_it() {
+    let server = Server::shared().await;
+    let (observer, path) = (server.observer().await, unique_path("herd"));
+    let lock = || new_client(&server.address(), "").lock(&path);
+    let holder = lock().acquire().await.unwrap();
+    let mut waiters = Vec::new();
+    for count in 2..8 {
+        waiters.push(enqueue(lock().run(async {})).await);
+        observer.wait_for_children(&path, count).await;
+    }
+    eventually("an owner and two successors to watch each node, and nobody the directory", || async {
+        let watchers = server.watchers().await;
+        let mut counts: Vec<_> =
+            watchers.iter().filter(|(on, _)| on.starts_with(&path)).map(|(_, by)| by.len()).collect();
+        counts.sort_unstable();
+        counts == [1, 2, 3, 3, 3, 3, 3]
+    })
+    .await;
+    drop(holder);
+    assert!(join_all(waiters).await.into_iter().all(|ended| ended.unwrap().is_ok()));
+}
+
+#[tokio::test]
+async fn a_waiter_whose_node_is_deleted_queues_again_and_lets_nobody_in() {
+    let server = Server::shared().await;
+    let (observer, path) = (server.observer().await, unique_path("deleted-waiter"));
+    let lock = || new_client(&server.address(), "").lock(&path);
+    let a = lock().acquire().await.unwrap();
+    let mut b = enqueue(lock().acquire()).await;
+    observer.wait_for_children(&path, 2).await;
+    let mut c = enqueue(lock().acquire()).await;
+    observer.wait_for_children(&path, 3).await;
+
+    let node = lock().participants().await.unwrap().remove(1).node;
+    assert!(observer.delete(&format!("{path}/{node}")).await);
+    observer.wait_for_children(&path, 3).await;
+    assert!(tokio::time::timeout(BRIEFLY, &mut c).await.is_err() && !b.is_finished());
+    drop(a);
+    let c = within("C's turn", c).await.unwrap().unwrap();
+    assert!(tokio::time::timeout(BRIEFLY, &mut b).await.is_err());
+    drop(c);
+    assert!(within("B's turn", b).await.unwrap().is_ok());
+}
+
+#[tokio::test]
+async fn nodes_and_watches_return_to_where_they_began() {
+    let server = Server::start().await;
+    let before = server.stats().await;
+    let clients = [(); 2].map(|()| new_client(&server.address(), ""));
+    // Both clients contend for each key, and some give up, so either may be the last to leave a directory.
+    let calls = (0..1000).map(|n| {
+        let lock = clients[n % 2].lock(format!("/keys/{}/{}", n / 2 % 7, n / 2));
+        let lock = if n % 3 == 0 { lock.timeout(Duration::from_millis(n as u64)) } else { lock };
+        lock.run(tokio::time::sleep(Duration::from_millis(5)))
+    });
+    assert!(join_all(calls).await.iter().filter(|ended| ended.is_ok()).count() >= 666);
+    eventually("the counts to be back", || async {
+        let now = server.stats().await;
+        (now.nodes, now.watches) == (before.nodes, before.watches)
+    })
+    .await;
+    drop(clients);
+}
+
+#[tokio::test]
+async fn a_chroot_and_a_namespace_are_made_and_stay() {
+    let server = Server::shared().await;
+    let (observer, chroot) = (server.observer().await, unique_path("chroot"));
+    let client = new_client(&format!("{}{chroot}/prod", server.address()), "namespace = \"billing\"");
+    let held = client.lock("/a/b").acquire().await.unwrap();
+    assert_eq!(observer.children(&format!("{chroot}/prod/billing/a/b")).await.len(), 1);
+    drop(held);
+    client.shutdown(Duration::from_secs(30)).await.unwrap();
+    assert!(observer.exists(&format!("{chroot}/prod/billing")).await);
+    assert!(observer.children(&format!("{chroot}/prod/billing")).await.is_empty());
+}

@@ -1,0 +1,185 @@
+//! One face for both stores, and the small tools that the tests share.
+
+use std::future::Future;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use tokio::sync::{OnceCell, oneshot};
+use tokio::task::JoinHandle;
+use zklock_runtime::testing::TestStore;
+use zklock_runtime::{Client, ErrorKind, HeldLock, Lock, LockError, current};
+use zklock_tests::{Observer, Server, eventually, unique_path};
+
+/// For a wait that is meant to run out.
+pub(crate) const BRIEFLY: Duration = Duration::from_millis(300);
+
+pub(crate) struct Store {
+    /// This test's own lock path, and the parent of any others.
+    pub(crate) path: String,
+    /// The client that the attribute uses.
+    pub(crate) client: Client,
+    /// Stands for another process.
+    pub(crate) rival: Client,
+    backend: Backend,
+}
+
+enum Backend {
+    InProcess(TestStore),
+    ZooKeeper(&'static Server, Observer),
+}
+
+pub(crate) fn new_client(connect: &str, more: &str) -> Client {
+    Client::new(&format!("[clients.c]\nconnect = {connect:?}\n{more}").parse().unwrap(), "c").unwrap()
+}
+
+impl Store {
+    pub(crate) async fn in_process(test: &str) -> Self {
+        let store = TestStore::install();
+        let (client, rival) = (zklock_runtime::client("default").unwrap(), store.rival().clone());
+        Self { path: unique_path(test), client, rival, backend: Backend::InProcess(store) }
+    }
+
+    /// All these tests share the global client, each from a runtime of its own.
+    pub(crate) async fn zookeeper(test: &str) -> Self {
+        static REGISTERED: OnceCell<()> = OnceCell::const_new();
+        let server = Server::shared().await;
+        let config = format!("[clients.default]\nconnect = {:?}\nidentity = \"the code under test\"", server.address());
+        REGISTERED.get_or_init(|| async { zklock_runtime::init(config.parse().unwrap()).unwrap() }).await;
+        let client = zklock_runtime::client("default").unwrap();
+        let rival = new_client(&server.address(), "identity = \"TestStore::hold\"");
+        client.check().await.and(rival.check().await).unwrap();
+        Self { path: unique_path(test), client, rival, backend: Backend::ZooKeeper(server, server.observer().await) }
+    }
+
+    pub(crate) fn ours(&self) -> Lock {
+        self.client.lock(&self.path)
+    }
+
+    pub(crate) fn theirs(&self) -> Lock {
+        self.rival.lock(&self.path)
+    }
+
+    pub(crate) fn below(&self, name: &str) -> String {
+        format!("{}/{name}", self.path)
+    }
+
+    /// A client outside the registry. Such clients see each other, but in-process they do not see the other two.
+    pub(crate) fn private_client(&self, settings: &str) -> Client {
+        match &self.backend {
+            Backend::InProcess(_) => new_client("in-process", settings),
+            Backend::ZooKeeper(server, _) => new_client(&server.address(), settings),
+        }
+    }
+
+    /// Deletes the holder's node.
+    pub(crate) async fn lose(&self, path: &str) {
+        match &self.backend {
+            Backend::InProcess(store) => assert!(store.lose(path)),
+            Backend::ZooKeeper(_, observer) => {
+                let holder = self.rival.lock(path).participants().await.unwrap().remove(0);
+                let dir = if holder.node.contains("lease-") { "/leases" } else { "" };
+                assert!(observer.delete(&format!("{path}{dir}/{}", holder.node)).await);
+            }
+        }
+    }
+
+    pub(crate) async fn wait_for_participants(&self, path: &str, count: usize) {
+        let lock = self.rival.lock(path);
+        eventually(&format!("{count} participants"), || async { lock.participants().await.unwrap().len() == count })
+            .await;
+    }
+
+    pub(crate) async fn assert_nothing_left(&self) {
+        eventually("no lock to be left", || async { self.rival.locks_under(&self.path).await.unwrap().is_empty() })
+            .await;
+        if let Backend::ZooKeeper(_, observer) = &self.backend {
+            eventually("the directories to go", || async { !observer.exists(&self.path).await }).await;
+        }
+    }
+}
+
+#[track_caller]
+pub(crate) fn kind<T: std::fmt::Debug>(result: Result<T, LockError>) -> ErrorKind {
+    result.unwrap_err().kind()
+}
+
+/// Counts how many are inside at once.
+#[derive(Clone, Default)]
+pub(crate) struct Room(Arc<(AtomicUsize, AtomicUsize)>);
+
+impl Room {
+    pub(crate) async fn visit(&self) {
+        let (inside, most) = &*self.0;
+        most.fetch_max(inside.fetch_add(1, Ordering::SeqCst) + 1, Ordering::SeqCst);
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        inside.fetch_sub(1, Ordering::SeqCst);
+    }
+
+    pub(crate) fn most(&self) -> usize {
+        self.0.1.load(Ordering::SeqCst)
+    }
+}
+
+/// Runs a closure when dropped.
+pub(crate) struct OnDrop<F: FnMut()>(pub(crate) F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        (self.0)();
+    }
+}
+
+/// A body on a task of its own that has started, and runs until it is told to end.
+pub(crate) struct Running {
+    pub(crate) lock: HeldLock,
+    pub(crate) task: JoinHandle<Result<(), LockError>>,
+    destroyed: Arc<AtomicBool>,
+    end: oneshot::Sender<()>,
+}
+
+pub(crate) type Body = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
+
+impl Running {
+    pub(crate) async fn under(lock: Lock) -> Self {
+        Self::wrapped_in(|body| lock.run(body)).await
+    }
+
+    pub(crate) async fn wrapped_in<F>(wrap: impl FnOnce(Body) -> F) -> Self
+    where
+        F: Future<Output = Result<(), LockError>> + Send + 'static,
+    {
+        let ((started, lock), (end, told)) = (oneshot::channel(), oneshot::channel());
+        let destroyed = Arc::new(AtomicBool::new(false));
+        let flag = destroyed.clone();
+        let task = tokio::spawn(wrap(Box::pin(async move {
+            let _local = OnDrop(|| flag.store(true, Ordering::SeqCst));
+            started.send(current().unwrap()).unwrap();
+            let _ = told.await;
+        })));
+        Self { lock: lock.await.expect("the body starts"), task, destroyed, end }
+    }
+
+    pub(crate) fn is_destroyed(&self) -> bool {
+        self.destroyed.load(Ordering::SeqCst)
+    }
+
+    pub(crate) async fn finish(self) -> Result<(), LockError> {
+        drop(self.end);
+        self.task.await.unwrap()
+    }
+
+    /// The error with which it stops unasked.
+    pub(crate) async fn stopped(mut self) -> LockError {
+        let error = (&mut self.task).await.unwrap().unwrap_err();
+        assert!(self.is_destroyed() && error.body_started() && !self.lock.is_held(), "{error}");
+        error
+    }
+}
+
+/// Polls a future once, so that it takes its place in the queue, and leaves the rest to a task.
+pub(crate) async fn enqueue<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    let mut future = Box::pin(future);
+    assert!(futures_util::future::poll_immediate(&mut future).await.is_none(), "it did not have to wait");
+    tokio::spawn(future)
+}
