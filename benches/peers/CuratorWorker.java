@@ -3,6 +3,8 @@ import static java.nio.file.StandardOpenOption.READ;
 import static java.nio.file.StandardOpenOption.WRITE;
 
 import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStream;
 import java.io.InputStreamReader;
 import java.lang.invoke.MethodHandles;
 import java.lang.invoke.VarHandle;
@@ -14,6 +16,7 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Properties;
 import java.util.concurrent.CompletionService;
 import java.util.concurrent.ExecutorCompletionService;
 import java.util.concurrent.ExecutorService;
@@ -71,13 +74,21 @@ public final class CuratorWorker {
             case "list":
                 return Integer.toString(new Mutex(client, words[1], "shared").getParticipantNodes().size());
             case "versions":
-                Path jar = Path.of(InterProcessMutex.class.getProtectionDomain().getCodeSource().getLocation().toURI());
-                String name = jar.toRealPath().getFileName().toString();
-                String version = InterProcessMutex.class.getPackage().getImplementationVersion();
-                return "Curator " + (version == null ? name : version) + " on Java " + System.getProperty("java.version");
+                return "Curator " + curatorVersion() + " on Java " + System.getProperty("java.version");
             default:
                 throw new IllegalArgumentException("no such command: " + words[0]);
         }
+    }
+
+    private static String curatorVersion() throws IOException {
+        String name = "/META-INF/maven/org.apache.curator/curator-recipes/pom.properties";
+        Properties properties = new Properties();
+        try (InputStream stream = InterProcessMutex.class.getResourceAsStream(name)) {
+            if (stream != null) {
+                properties.load(stream);
+            }
+        }
+        return properties.getProperty("version", "of unknown version");
     }
 
     private static CuratorFramework start(String address) {

@@ -8,7 +8,7 @@ use zklock_tests::{PATIENCE, Worker};
 
 use crate::board::{Board, Phase};
 use crate::crew::{numbers, resident_bytes};
-use crate::plan::{Contender, Link, Shape, word};
+use crate::plan::{Contender, Keys, Link, Shape, word};
 use crate::rig::Rig;
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -33,7 +33,11 @@ pub(crate) struct Sample {
 
 impl Trial {
     pub(crate) async fn run(self, rig: &mut Rig, duration: Duration) -> Result<Sample> {
-        self.sample(rig, duration).await.with_context(|| format!("{} failed in {self:?}", self.contender.title()))
+        let Self { link, shape: Shape { processes, callers, .. }, contender } = self;
+        let outcome = self.sample(rig, duration).await;
+        outcome.with_context(|| {
+            format!("{} failed with {processes} x {callers} callers, {}", contender.title(), link.title())
+        })
     }
 
     async fn sample(self, rig: &mut Rig, duration: Duration) -> Result<Sample> {
@@ -52,14 +56,18 @@ impl Trial {
         for (index, worker) in workers.iter_mut().enumerate() {
             worker.send(&format!("run {run} {} {} {callers}", word(&keys), index * callers));
         }
-        // The queue is steady once there has been a cycle for each caller.
+        // Callers with keys of their own move in waves, so the measured part begins and ends with a wave.
+        let everyone = (processes * callers) as u64;
+        let wave = if keys == Keys::New { everyone } else { 1 };
+        let end_of_wave = || (board.cycles() + 1).next_multiple_of(wave);
         sleep(duration / 10).await;
-        reach(board, (processes * callers) as u64, workers).await?;
+        // A queue is steady once there has been a cycle for each caller.
+        reach(board, end_of_wave().max(everyone), workers).await?;
 
         board.set_phase(Phase::Measure);
         let (start, first) = (Instant::now(), board.cycles());
         sleep(duration).await;
-        reach(board, first + 1, workers).await?;
+        reach(board, end_of_wave(), workers).await?;
         let rate = (board.cycles() - first) as f64 / start.elapsed().as_secs_f64();
         board.set_phase(Phase::Stop);
 
@@ -85,7 +93,7 @@ async fn reach(board: Board, cycles: u64, workers: &mut [Worker]) -> Result<()> 
             ensure!(worker.is_running(), "a worker ended:\n{}", worker.stderr());
         }
         ensure!(start.elapsed() < PATIENCE, "stuck at {} cycles for {PATIENCE:?}", board.cycles());
-        sleep(Duration::from_millis(2)).await;
+        sleep(Duration::from_millis(1)).await;
     }
     Ok(())
 }

@@ -28,33 +28,30 @@ fn figure(cell: &str) -> f64 {
 #[test]
 fn every_contender_is_measured_and_drawn() {
     let chart = tempfile::NamedTempFile::new().unwrap();
-    let arguments = "--workloads new-key,4x16-batched --links 2ms --duration 50ms --chart";
+    let arguments = "--workloads new-key,4x1 --links 2ms --duration 50ms --chart";
     let report = report(bench(arguments).arg(chart.path()));
     let chart = std::fs::read_to_string(chart.path()).unwrap();
 
-    for (lock, workloads) in [
-        ("zklock", 1),
-        ("zklock, batched", 1),
-        ("zklock, confirm_release", 1),
-        ("Curator", 2),
-        ("zookeeper-client lock()", 2),
-    ] {
-        let rows = rows(&report, 1, lock);
-        assert_eq!(rows.len(), workloads, "{lock} in {report}");
-        assert!(rows.iter().all(|row| figure(row[4]) > 0.0 && figure(row[6]) > 0.0), "{lock} in {report}");
-        assert_eq!(chart.matches(&format!(">{lock}<")).count(), workloads, "{lock} in {chart}");
+    for lock in ["zklock", "zklock, confirm_release", "Curator", "zookeeper-client lock()"] {
+        assert_eq!(chart.matches(&format!(">{lock}<")).count(), 2, "{lock} in {chart}");
     }
-    // A create and a delete, and perhaps a ping.
-    let bare_requests = figure(rows(&report, 1, "bare create and delete")[1][6]);
-    assert!((2.0..2.1).contains(&bare_requests), "{report}");
-    assert!(report.contains("12: met") || report.contains("12: MISSED"), "{report}");
+    for contender in
+        ["zklock", "zklock, confirm_release", "Curator", "zookeeper-client lock()", "bare create and delete"]
+    {
+        let rows = rows(&report, 1, contender);
+        assert_eq!(rows.len(), 2, "{contender} in {report}");
+        // Each cycle takes the link's 2 ms, a create and a delete, at the least.
+        assert!(rows.iter().all(|row| figure(row[4]) >= 2.0 && figure(row[6]) >= 2.0), "{contender} in {report}");
+    }
+    assert!(report.contains("1.8: met") || report.contains("1.8: MISSED"), "{report}");
 }
 
 #[test]
-fn round_trips_reentry_and_scale_are_measured() {
-    let arguments =
-        "--sections round-trips,reentry,keys,waiters --contenders zklock --keys 20 --waiters 30 --duration 20ms";
+fn batching_round_trips_reentry_and_scale_are_measured() {
+    let arguments = "--sections throughput,round-trips,reentry,keys,waiters --contenders zklock \
+        --workloads 4x16-batched --links direct --keys 20 --waiters 30 --duration 20ms";
     let report = report(&mut bench(arguments));
+    assert_eq!(rows(&report, 1, "zklock, batched").len(), 1, "{report}");
     assert!(figure(rows(&report, 0, "A hand-over between processes")[0][1]).is_finite(), "{report}");
     assert!(report.contains("under 1,000: "), "{report}");
     assert_eq!(rows(&report, 0, "200").len(), 1, "{report}");
