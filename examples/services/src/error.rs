@@ -1,0 +1,47 @@
+//! The service's own error type. `From<LockError>` is all that the attribute asks of it.
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use zklock_runtime::LockError;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ApiError {
+    #[error("there is no account {0}")]
+    NoSuchAccount(u32),
+    #[error("account {0} exists already")]
+    AccountExists(u32),
+    #[error("account {0} has too little money")]
+    InsufficientFunds(u32),
+    #[error("a transfer needs two different accounts")]
+    SameAccount,
+    #[error("a later holder of the lock has used account {0}, so nothing was changed")]
+    Fenced(u32),
+    #[error(transparent)]
+    Lock(#[from] LockError),
+    #[error(transparent)]
+    Database(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Task(#[from] tokio::task::JoinError),
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let (status, message) = match &self {
+            Self::NoSuchAccount(_) => (StatusCode::NOT_FOUND, self.to_string()),
+            Self::AccountExists(_) | Self::InsufficientFunds(_) => (StatusCode::CONFLICT, self.to_string()),
+            Self::SameAccount => (StatusCode::UNPROCESSABLE_ENTITY, self.to_string()),
+            Self::Fenced(_) => (StatusCode::SERVICE_UNAVAILABLE, self.to_string()),
+            // A lock error names hosts and holders, which is for the log and not for callers.
+            Self::Lock(error) if !error.body_started() => {
+                (StatusCode::SERVICE_UNAVAILABLE, "nothing was changed; try again".into())
+            }
+            Self::Lock(_) | Self::Database(_) | Self::Task(_) => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "the outcome is unknown; check the balance before a retry".into())
+            }
+        };
+        if status.is_server_error() {
+            eprintln!("{self}");
+        }
+        (status, message + "\n").into_response()
+    }
+}

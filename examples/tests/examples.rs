@@ -1,0 +1,105 @@
+//! Runs the example programs, which `cargo test --workspace` has built by then.
+
+use std::process::Command;
+
+use zklock_runtime::{Client, Config};
+use zklock_tests::{Server, Signal, Worker, eventually, unique_path};
+
+const CONFIG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/zklock.toml");
+
+/// With no configuration, in the repository's root.
+fn example(name: &str) -> Command {
+    let test = std::env::current_exe().unwrap();
+    let program = test.ancestors().nth(2).unwrap().join("examples").join(name);
+    assert!(program.exists(), "{} is missing: run `cargo build --examples` first", program.display());
+    let mut command = Command::new(program);
+    command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    command.env_remove("ZKLOCK_CONFIG").env_remove("ZKLOCK_CONNECT");
+    command
+}
+
+fn start(name: &str, connect: &str) -> Worker {
+    Worker::spawn(example(name).env("ZKLOCK_CONFIG", CONFIG).env("ZKLOCK_CONNECT", connect))
+}
+
+fn client(connect: &str) -> Client {
+    Client::new(&Config::from_file(CONFIG).unwrap().with_connect("default", connect).unwrap(), "default").unwrap()
+}
+
+/// The rest of the next line that starts with `prefix`.
+async fn line_starting(worker: &mut Worker, prefix: &str) -> String {
+    let found = async {
+        loop {
+            if let Some(rest) = worker.line().await.strip_prefix(prefix) {
+                return rest.to_owned();
+            }
+        }
+    };
+    zklock_tests::within(prefix, found).await
+}
+
+async fn takes_over(worker: &mut Worker) -> i64 {
+    line_starting(worker, "active with token ").await.parse().unwrap()
+}
+
+async fn assert_problem_and_cure(bank: &mut Command, store: &str) {
+    let mut bank = Worker::spawn(bank);
+    bank.wait_for_success().await;
+    let lines = bank.remaining_lines().await;
+    assert!(lines[0].starts_with(store), "{lines:#?}");
+    assert!(lines[3].starts_with("Without a lock") && lines[3].contains("WRONG"), "{lines:#?}");
+    assert!(lines[4].starts_with("With #[") && lines[4].ends_with("paid out $100: right"), "{lines:#?}");
+}
+
+#[tokio::test]
+async fn the_bank_shows_the_problem_and_the_cure_with_no_server() {
+    assert_problem_and_cure(&mut example("bank"), "Store: in-process").await;
+}
+
+#[tokio::test]
+async fn the_bank_shows_them_across_processes_on_zookeeper() {
+    let proxy = Server::shared().await.proxy();
+    assert_problem_and_cure(example("bank").env("ZKLOCK_CONNECT", proxy.address()), "Store: ZooKeeper at").await;
+    assert!(proxy.sessions().len() > 4, "each teller has a session of its own");
+}
+
+#[tokio::test]
+async fn a_standby_takes_over_after_a_revocation_an_interrupt_and_a_crash() {
+    let connect = Server::shared().await.address() + &unique_path("singleton");
+    let lock = client(&connect).lock("/workers/mailer");
+    let queue_of = async |length| {
+        eventually("the standbys queue", || async { lock.participants().await.unwrap().len() == length }).await;
+    };
+    let mut first = start("singleton", &connect);
+    let mut tokens = vec![takes_over(&mut first).await];
+    let mut second = start("singleton", &connect);
+    second.expect("standing by").await;
+    queue_of(2).await;
+    first.expect("finished batch 1").await;
+    assert_eq!(second.try_line(), None);
+
+    lock.revoke().await.unwrap();
+    tokens.push(takes_over(&mut second).await);
+    line_starting(&mut first, "stepped down").await;
+
+    second.signal(Signal::INT);
+    second.wait_for_success().await;
+    tokens.push(takes_over(&mut first).await);
+
+    let mut third = start("singleton", &connect);
+    queue_of(2).await;
+    first.kill();
+    tokens.push(takes_over(&mut third).await);
+    assert!(tokens.is_sorted_by(|a, b| a < b), "{tokens:?}");
+}
+
+#[tokio::test]
+async fn the_job_skips_its_run_while_another_copy_is_at_it() {
+    let connect = Server::shared().await.address() + &unique_path("job");
+    let other_copy = client(&connect).lock("/jobs/report").acquire().await.unwrap();
+    let mut job = start("scheduled_job", &connect);
+    job.expect("skipped: another copy is at it").await;
+    other_copy.release().await;
+    line_starting(&mut job, "writing the report").await;
+    job.expect("done").await;
+}
