@@ -15,8 +15,8 @@ use crate::session::ConnectionState;
 pub(crate) struct CallRecord {
     hub: Arc<Hub>,
     template: &'static str,
-    /// `zklock.wait`, then `zklock.hold`.
-    pub(crate) span: Span,
+    /// `zklock.wait`, then `zklock.hold`. Never entered: `Span::current()` in a body has to stay the application's.
+    span: Span,
     since: Moment,
     holding: bool,
     outcome: &'static str,

@@ -7,9 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::task::yield_now;
 use tracing::subscriber::{DefaultGuard, set_default};
-use tracing::{Level, Span, instrument};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
+use tracing::{Span, instrument};
 use zklock_runtime::testing::TestStore;
 use zklock_runtime::{ErrorKind, LockError, distributed_lock};
 
@@ -96,9 +94,9 @@ async fn async_trait_methods_need_not_be_send() {
     assert_eq!(<()>::run("n".into()).await.unwrap(), "n /n");
 }
 
-/// Leaves out the runtime's spans, which lie between an outer span and the body.
-fn record_our_spans() -> DefaultGuard {
-    set_default(tracing_subscriber::registry().with(Targets::new().with_target(module_path!(), Level::INFO)))
+/// The runtime's spans are recorded too, and must not come between an outer span and the body.
+fn record_spans() -> DefaultGuard {
+    set_default(tracing_subscriber::registry())
 }
 
 fn span_name() -> Option<&'static str> {
@@ -118,7 +116,7 @@ async fn the_attribute_listed_last_is_outermost() {
         span_name()
     }
 
-    let _subscriber = record_our_spans();
+    let _subscriber = record_spans();
     let _store = TestStore::install();
     assert_eq!([around("a").await, around("").await], [Some("around"), Some("around")]);
     assert_eq!([within("a").await, within("").await], [Some("within"), None]);
@@ -142,7 +140,7 @@ async fn instrument_and_async_trait_combine_in_either_order() {
     }
     impl Traced for char {}
 
-    let _subscriber = record_our_spans();
+    let _subscriber = record_spans();
     let _store = TestStore::install();
     assert_eq!('t'.around(1).await.unwrap(), ("/t/1".to_owned(), Some("around")));
     assert_eq!('t'.within(1).await.unwrap(), ("1 /t/1".to_owned(), Some("within")));

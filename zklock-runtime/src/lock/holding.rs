@@ -35,10 +35,7 @@ impl Holding {
     ) -> Poll<Result<F::Output, LockError>> {
         self.check(!self.started)?;
         self.started = true;
-        let polled = {
-            let _span = self.record.as_ref().map(|record| record.span.enter());
-            chain::inside(&self.entry, || body.poll(cx))
-        };
+        let polled = chain::inside(&self.entry, || body.poll(cx));
         if polled.is_pending() {
             self.listen(cx);
         }
