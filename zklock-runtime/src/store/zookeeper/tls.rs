@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -49,10 +50,14 @@ const KEY: &str = "unencrypted PEM private key that matches `cert_file`";
 
 fn client_config(tls: &Tls) -> Result<ClientConfig, LockError> {
     // With two providers compiled in and none installed, rustls panics. An application's own choice stands.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let _ = aws_lc_rs::default_provider().install_default();
+    let provider = CryptoProvider::get_default().cloned().unwrap_or_else(|| aws_lc_rs::default_provider().into());
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder = builder
+        .map_err(|error| LockError::new(ErrorKind::Config, format!("the rustls provider is unusable ({error})")))?;
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates(&tls.ca_file)?);
-    let builder = ClientConfig::builder().with_root_certificates(roots);
+    let builder = builder.with_root_certificates(roots);
     let Some((cert, key_file)) = &tls.identity else { return Ok(builder.with_no_client_auth()) };
     let key = PrivateKeyDer::from_pem_slice(read_text(key_file)?.as_bytes()).map_err(|_| unusable(key_file, KEY))?;
     builder.with_client_auth_cert(certificates(cert)?, key).map_err(|_| unusable(key_file, KEY))
