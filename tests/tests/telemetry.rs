@@ -8,7 +8,7 @@ use std::time::Duration;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tracing::Level;
+use tracing::{Instrument, Level};
 use zklock_runtime::{Client, Config, ErrorKind, LockError, distributed_lock};
 use zklock_tests::{PATIENCE, Port, Server, Trace, eventually, unique_path, within};
 
@@ -215,15 +215,18 @@ async fn traced(name: &'static str) -> (Client, impl Fn() -> Vec<Trace>) {
 }
 
 #[tokio::test]
-async fn a_call_has_a_wait_span_and_a_hold_span_round_its_body() {
+async fn a_call_has_a_wait_span_and_a_hold_span_and_its_body_stays_in_the_callers() {
     let ((client, traces), path) = (traced("spans").await, unique_path("spans"));
     let body = async {
         tokio::task::yield_now().await;
         tracing::info!("from the body");
         zklock_runtime::current().unwrap().token().to_string()
     };
-    let token = client.lock(&path).label("/spans/<id>").run(body).await.unwrap();
+    let call = client.lock(&path).label("/spans/<id>").run(body);
+    let token = call.instrument(tracing::info_span!("request")).await.unwrap();
 
+    let from_body = Trace::all().into_iter().find(|trace| trace.field("message") == "from the body");
+    assert_eq!(from_body.unwrap().span, Some("request"));
     let traces = traces();
     assert_eq!(
         outline(&traces),
@@ -231,14 +234,13 @@ async fn a_call_has_a_wait_span_and_a_hold_span_round_its_body() {
             (Level::DEBUG, "zklock.wait", ""),
             (Level::DEBUG, "zklock.hold", ""),
             (Level::DEBUG, "zklock.hold", "lock granted"),
-            (Level::INFO, "zklock.hold", "from the body"),
             (Level::DEBUG, "zklock.hold", "lock released"),
         ]
     );
     assert!(traces.iter().all(|trace| (trace.field("template"), trace.field("path")) == ("/spans/<id>", &path)));
     assert!(traces[1..].iter().all(|trace| trace.field("token") == token));
-    assert!(traces[2].field("waited").ends_with('s') && traces[4].field("held").ends_with('s'));
-    assert_eq!(traces[4].field("outcome"), "ok");
+    assert!(traces[2].field("waited").ends_with('s') && traces[3].field("held").ends_with('s'));
+    assert_eq!(traces[3].field("outcome"), "ok");
 }
 
 #[tokio::test]
