@@ -1,0 +1,117 @@
+//! All that happened in one run, on the shared clock.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use crate::clock::Time;
+use crate::record::{Kind, Record};
+
+/// One body's hold on one path.
+#[derive(Clone, Debug)]
+pub(crate) struct Hold {
+    pub(crate) process: u32,
+    pub(crate) kind: Kind,
+    pub(crate) token: i64,
+    pub(crate) requested: Time,
+    pub(crate) entered: Time,
+    /// `Time::MAX` until it has ended.
+    pub(crate) left: Time,
+    /// When each of its writes reached the store.
+    pub(crate) writes: Vec<Time>,
+}
+
+/// Whom a fault has hit, of the faults against which no lock can keep bodies apart.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Victim {
+    /// It was frozen, or its session was closed from outside. That concerns only the calls made before `until`.
+    Process { id: u32, until: Time },
+    /// The node with this token was deleted.
+    Node(i64),
+}
+
+/// A time in which a victim's body may run without its lock.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Excuse {
+    pub(crate) victim: Victim,
+    pub(crate) from: Time,
+    pub(crate) until: Time,
+}
+
+impl Excuse {
+    pub(crate) fn covers(&self, hold: &Hold, at: Time) -> bool {
+        (self.from..self.until).contains(&at)
+            && match self.victim {
+                Victim::Process { id, until } => hold.process == id && hold.requested < until,
+                Victim::Node(token) => hold.token == token,
+            }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct History {
+    /// When the faults began.
+    pub(crate) start: Time,
+    /// When the last fault had been undone.
+    pub(crate) calm: Time,
+    /// By path.
+    pub(crate) holds: BTreeMap<String, Vec<Hold>>,
+    pub(crate) excuses: Vec<Excuse>,
+    pub(crate) faults: Vec<(Time, &'static str, String)>,
+    pub(crate) failures: BTreeMap<String, usize>,
+    /// What a worker reported as unexplained, or how it ended by itself.
+    pub(crate) breakages: Vec<String>,
+    pub(crate) nodes_left: u64,
+    pub(crate) watches_left: u64,
+    /// From a process and its number for a hold to a path and an index in `holds`.
+    places: HashMap<(u32, u64), (String, usize)>,
+}
+
+impl History {
+    pub(crate) fn add(&mut self, process: u32, record: Record) {
+        match record {
+            Record::Entered { hold, kind, path, token, requested, at } => {
+                let holds = self.holds.entry(path.clone()).or_default();
+                self.places.insert((process, hold), (path, holds.len()));
+                holds.push(Hold { process, kind, token, requested, entered: at, left: Time::MAX, writes: Vec::new() });
+            }
+            Record::Wrote { hold, at } => self.hold(process, hold).writes.push(at),
+            Record::Left { hold, at } => self.hold(process, hold).left = at,
+            Record::Failed(how) => *self.failures.entry(how).or_default() += 1,
+            Record::Broke(what) => self.breakages.push(format!("process {process}: {what}")),
+            Record::Idle => {}
+        }
+    }
+
+    /// The bodies of a process die with it.
+    pub(crate) fn end_process(&mut self, process: u32, at: Time) {
+        for hold in self.holds.values_mut().flatten().filter(|hold| hold.process == process && hold.left == Time::MAX) {
+            hold.left = at.max(hold.entered);
+        }
+    }
+
+    pub(crate) fn all_holds(&self) -> impl Iterator<Item = &Hold> {
+        self.holds.values().flatten()
+    }
+
+    /// The kinds of which no body started in `span`.
+    pub(crate) fn kinds_without_grant(&self, span: std::ops::Range<Time>) -> Vec<Kind> {
+        let mut kinds = Kind::ALL.to_vec();
+        for hold in self.all_holds().filter(|hold| span.contains(&hold.entered)) {
+            kinds.retain(|&kind| kind != hold.kind);
+        }
+        kinds
+    }
+
+    /// Shows a time as seconds into the run.
+    pub(crate) fn show(&self, time: Time) -> impl fmt::Display + use<> {
+        match time {
+            Time::MAX => "the end".to_owned(),
+            time => format!("{:.3} s", time.saturating_sub(self.start).as_secs_f64()),
+        }
+    }
+
+    fn hold(&mut self, process: u32, hold: u64) -> &mut Hold {
+        let (path, index) = &self.places[&(process, hold)];
+        &mut self.holds.get_mut(path).expect("a place is within `holds`")[*index]
+    }
+}

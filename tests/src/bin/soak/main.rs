@@ -1,0 +1,62 @@
+//! Runs several processes on a real ensemble under seeded random faults, and checks their history afterwards.
+
+mod check;
+mod clock;
+mod faults;
+mod history;
+mod overlap;
+mod record;
+mod run;
+mod summary;
+mod worker;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+
+/// Soaks zklock on three local ZooKeeper servers under random faults. Fails if a promise was broken.
+#[derive(Parser)]
+#[command(name = "soak", args_conflicts_with_subcommands = true)]
+struct Arguments {
+    /// How long to inject faults, such as 40s or 20m; from 20s to 1day
+    #[arg(long, default_value = "1m", value_parser = duration)]
+    duration: Duration,
+    /// Fixes the sequence of faults and of calls, but not their interleaving [default: random]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// How many processes compete
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(2..=16))]
+    workers: u8,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Measures for how long Curator and zklock have two holders when the holder's server is cut off
+    Overlap,
+    #[command(hide = true)]
+    Worker { connect: String, seed: u64 },
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    if duration < Duration::from_secs(20) {
+        return Err("it takes at least 20s to judge progress".into());
+    } else if duration > Duration::from_secs(24 * 3600) {
+        return Err("the history is kept in memory, so the limit is a day".into());
+    }
+    Ok(duration)
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> ExitCode {
+    let Arguments { duration, seed, workers, command } = Arguments::parse();
+    let passed = match command {
+        None => run::run(duration, seed.unwrap_or_else(|| fastrand::u64(..1_000_000)), workers).await,
+        Some(Command::Overlap) => overlap::compare().await,
+        Some(Command::Worker { connect, seed }) => worker::work(&connect, seed).await,
+    };
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,102 @@
+//! What a worker reports, one line for each record.
+
+use std::fmt;
+
+use crate::clock::Time;
+
+pub(crate) const PERMITS: u32 = 2;
+
+/// How a body takes its lock.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) enum Kind {
+    Mutex,
+    Batched,
+    Read,
+    Write,
+    Semaphore,
+    SeveralPaths,
+    Reentry,
+    Scope,
+    /// A mutex whose body outlasts the session timeout, so that only the lease can stop it in time.
+    Long,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 9] = {
+        use Kind::*;
+        [Mutex, Batched, Read, Write, Semaphore, SeveralPaths, Reentry, Scope, Long]
+    };
+
+    pub(crate) fn is_exclusive(self) -> bool {
+        !matches!(self, Self::Read | Self::Semaphore)
+    }
+}
+
+/// A `hold` is one body's hold on one path, numbered within its process.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Record {
+    Entered {
+        hold: u64,
+        kind: Kind,
+        path: String,
+        token: i64,
+        requested: Time,
+        at: Time,
+    },
+    /// A write has reached the store.
+    Wrote {
+        hold: u64,
+        at: Time,
+    },
+    Left {
+        hold: u64,
+        at: Time,
+    },
+    /// A call has ended without a value, in a way that faults or its own limits explain.
+    Failed(String),
+    /// The library did something that nothing explains.
+    Broke(String),
+    /// Every caller has stopped, as asked.
+    Idle,
+}
+
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Entered { hold, kind, path, token, requested, at } => {
+                write!(f, "entered {hold} {kind:?} {path} {token} {} {}", requested.as_nanos(), at.as_nanos())
+            }
+            Self::Wrote { hold, at } => write!(f, "wrote {hold} {}", at.as_nanos()),
+            Self::Left { hold, at } => write!(f, "left {hold} {}", at.as_nanos()),
+            Self::Failed(how) => write!(f, "failed {how}"),
+            Self::Broke(what) => write!(f, "broke {what}"),
+            Self::Idle => f.write_str("idle"),
+        }
+    }
+}
+
+impl Record {
+    pub(crate) fn parse(line: &str) -> Option<Self> {
+        let time = |text: &str| text.parse().ok().map(Time::from_nanos);
+        Some(match line.split(' ').collect::<Vec<_>>()[..] {
+            ["entered", hold, kind, path, token, requested, at] => Self::Entered {
+                hold: hold.parse().ok()?,
+                kind: Kind::ALL.into_iter().find(|known| format!("{known:?}") == kind)?,
+                path: path.to_owned(),
+                token: token.parse().ok()?,
+                requested: time(requested)?,
+                at: time(at)?,
+            },
+            ["wrote", hold, at] => Self::Wrote { hold: hold.parse().ok()?, at: time(at)? },
+            ["left", hold, at] => Self::Left { hold: hold.parse().ok()?, at: time(at)? },
+            ["failed", how] => Self::Failed(how.to_owned()),
+            ["broke", ref what @ ..] => Self::Broke(what.join(" ")),
+            ["idle"] => Self::Idle,
+            _ => return None,
+        })
+    }
+
+    pub(crate) fn report(&self) {
+        println!("{self}");
+    }
+}

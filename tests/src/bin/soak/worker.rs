@@ -1,0 +1,195 @@
+//! A worker process: callers that take locks of every kind at random, and report what their bodies did and when.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use zklock_runtime::{Client, Config, ErrorKind, HeldLock, Lock, LockError, current};
+
+use crate::clock::{Time, now};
+use crate::record::{Kind, PERMITS, Record};
+
+pub(crate) const ROOT: &str = "/soak";
+pub(crate) const SESSION_TIMEOUT: Duration = Duration::from_secs(3);
+/// How many paths are kept for long bodies, so that most faults hit a process in the middle of one.
+pub(crate) const LONG_PATHS: u8 = 4;
+/// How many paths most mutexes compete for.
+pub(crate) const HOT_PATHS: u8 = 3;
+/// The kinds among which callers choose, and how many callers do so.
+const CALLERS: [(&[Kind], u8); 6] = {
+    use Kind::*;
+    [
+        (&[Mutex, Batched, Read, Write, Semaphore, SeveralPaths, Reentry, Scope], 3),
+        (&[Mutex, SeveralPaths, Reentry, Scope], 2),
+        (&[Batched], 2),
+        (&[Read, Read, Write], 1),
+        (&[Semaphore], 1),
+        (&[Long], LONG_PATHS),
+    ]
+};
+
+/// Works until the first line on stdin, and then keeps its session until stdin ends.
+pub(crate) async fn work(connect: &str, seed: u64) -> bool {
+    std::panic::set_hook(Box::new(|panic| {
+        Record::Broke(format!("a panic: {:?}", panic.to_string())).report();
+        std::process::abort();
+    }));
+    let text = format!("[clients.default]\nconnect = {connect:?}\nsession_timeout = \"{SESSION_TIMEOUT:?}\"");
+    let client = text.parse::<Config>().and_then(|config| Client::new(&config, "default")).expect("a valid config");
+    let (mut rng, mut callers) = (Rng::with_seed(seed), JoinSet::new());
+    for kinds in CALLERS.into_iter().flat_map(|(kinds, count)| std::iter::repeat_n(kinds, count.into())) {
+        callers.spawn(keep_calling(client.clone(), kinds, rng.fork()));
+    }
+    let line = || tokio::task::spawn_blocking(|| std::io::stdin().lines().next());
+    drop(line().await);
+    callers.shutdown().await;
+    Record::Idle.report();
+    drop(line().await);
+    true
+}
+
+async fn keep_calling(client: Client, kinds: &[Kind], mut rng: Rng) {
+    loop {
+        let kind = kinds[rng.usize(..kinds.len())];
+        let lock = choose_lock(&client, kind, &mut rng);
+        let (lock, patience) = match rng.u8(..10) {
+            _ if kind == Kind::Long => (lock, Duration::MAX),
+            0 => (lock.timeout(Duration::ZERO), Duration::MAX),
+            1 | 2 => (lock.timeout(millis(&mut rng, 300)), Duration::MAX),
+            3 => (lock, millis(&mut rng, 30)),
+            4 => (lock, millis(&mut rng, 2000)),
+            _ => (lock, Duration::MAX),
+        };
+        match timeout(patience, call(&lock, kind, rng.fork())).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => report_failure(&error),
+            Err(_) => Record::Failed("Cancelled".into()).report(),
+        }
+        sleep(millis(&mut rng, if kind == Kind::Batched { 20 } else { 60 })).await;
+    }
+}
+
+fn choose_lock(client: &Client, kind: Kind, rng: &mut Rng) -> Lock {
+    // The directories of the colder paths keep coming and going.
+    let accounts = if rng.bool() { HOT_PATHS } else { 30 };
+    let mut account = || format!("{ROOT}/accounts/{}", rng.u8(..accounts));
+    match kind {
+        Kind::Mutex | Kind::Reentry | Kind::Scope => client.lock(account()),
+        Kind::SeveralPaths => client.lock_all([account(), account()]),
+        Kind::Batched => client.lock(format!("{ROOT}/accounts/0")).batched(),
+        Kind::Read => client.lock(format!("{ROOT}/catalogue")).read(),
+        Kind::Write => client.lock(format!("{ROOT}/catalogue")).write(),
+        Kind::Semaphore => client.lock(format!("{ROOT}/pool")).permits(PERMITS),
+        Kind::Long => client.lock(format!("{ROOT}/long/{}", rng.u8(..LONG_PATHS))),
+    }
+}
+
+async fn call(lock: &Lock, kind: Kind, mut rng: Rng) -> Result<(), LockError> {
+    let requested = now();
+    if kind == Kind::SeveralPaths {
+        // Only a guard shows the token of each path at run time.
+        let guard = lock.acquire().await?;
+        return guard.scope(async { Body::enter(kind, guard.locks(), requested).work(rng).await }).await;
+    }
+    lock.run(async {
+        let held = current().expect("a locked body");
+        let body = Body::enter(kind, std::slice::from_ref(&held), requested);
+        match kind {
+            Kind::Reentry => {
+                let inner = async {
+                    assert_eq!(current().map(|inner| inner.token()), Some(held.token()), "a re-entry's token");
+                    body.work(rng).await;
+                };
+                return lock.run(inner).await;
+            }
+            Kind::Scope => {
+                // The child often outlives its parent, and the lock has to stay for it.
+                let child = held.scope(body.clone().work(rng.fork()));
+                tokio::spawn(async { child.await.inspect_err(report_failure) });
+                body.work(rng).await;
+            }
+            _ => body.work(rng).await,
+        }
+        Ok(())
+    })
+    .await?
+}
+
+fn report_failure(error: &LockError) {
+    match error.kind() {
+        kind @ (ErrorKind::Timeout | ErrorKind::Unavailable | ErrorKind::Lost) => Record::Failed(format!("{kind:?}")),
+        kind => Record::Broke(format!("a call failed with {kind:?}: {error}")),
+    }
+    .report();
+}
+
+fn millis(rng: &mut Rng, at_most: u64) -> Duration {
+    Duration::from_millis(rng.u64(1..=at_most))
+}
+
+/// Reports its holds from its start until its last share is dropped.
+struct Body {
+    kind: Kind,
+    holds: Vec<u64>,
+}
+
+impl Body {
+    fn enter(kind: Kind, locks: &[HeldLock], requested: Time) -> Arc<Self> {
+        static NEXT_HOLD: AtomicU64 = AtomicU64::new(0);
+        let (at, mut locks) = (now(), locks.to_vec());
+        locks.dedup_by(|one, other| one.path() == other.path());
+        let enter = |lock: &HeldLock| {
+            let hold = NEXT_HOLD.fetch_add(1, Ordering::Relaxed);
+            Record::Entered { hold, kind, path: lock.path().into(), token: lock.token().into(), requested, at }
+                .report();
+            hold
+        };
+        Arc::new(Self { kind, holds: locks.iter().map(enter).collect() })
+    }
+
+    async fn work(self: Arc<Self>, mut rng: Rng) {
+        let (writes, pause) = match rng.u32(..4000) {
+            _ if self.kind == Kind::Long => (rng.u32(25..60), SESSION_TIMEOUT / 15),
+            0 => (25, SESSION_TIMEOUT / 15),
+            _ => (1, millis(&mut rng, 4)),
+        };
+        for _ in 0..writes {
+            let holds = if self.kind.is_exclusive() { self.holds.clone() } else { Vec::new() };
+            let mut write = InFlight { holds, lateness: millis(&mut rng, 3000) };
+            sleep(pause).await;
+            land(&std::mem::take(&mut write.holds));
+        }
+    }
+}
+
+impl Drop for Body {
+    fn drop(&mut self) {
+        let at = now();
+        self.holds.iter().for_each(|&hold| Record::Left { hold, at }.report());
+    }
+}
+
+/// A write on its way to the store. To drop the body does not recall it: it lands late, and only its token stops it.
+struct InFlight {
+    holds: Vec<u64>,
+    lateness: Duration,
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        if !self.holds.is_empty() {
+            let (holds, lateness) = (std::mem::take(&mut self.holds), self.lateness);
+            tokio::spawn(async move {
+                sleep(lateness).await;
+                land(&holds);
+            });
+        }
+    }
+}
+
+fn land(holds: &[u64]) {
+    holds.iter().for_each(|&hold| Record::Wrote { hold, at: now() }.report());
+}
