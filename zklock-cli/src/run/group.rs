@@ -83,9 +83,9 @@ impl<'a> Group<'a> {
         self.signal(Signal::SIGCONT);
     }
 
-    /// Takes note of the children that have ended or stopped. Gives whether it undid a Ctrl-Z.
-    pub(super) fn reap(&mut self) -> bool {
-        let mut was_suspended = false;
+    /// Takes note of the children that have ended or stopped. Gives news for the user about a stop.
+    pub(super) fn reap(&mut self) -> Option<&'static str> {
+        let (mut was_suspended, wanted_terminal) = (false, self.wants_terminal);
         while let Some((child, status)) = os::changed_child() {
             match status.stopped_signal().map(Signal::try_from) {
                 None if child == self.id => self.status = Some(status),
@@ -100,7 +100,13 @@ impl<'a> Group<'a> {
             self.wants_terminal = false;
             self.signal(Signal::SIGCONT);
         }
-        was_suspended
+        if was_suspended {
+            Some("a command that holds a lock cannot be suspended; it goes on")
+        } else if self.wants_terminal && !wanted_terminal {
+            Some("the command holds the lock and waits for the terminal; bring it to the foreground")
+        } else {
+            None
+        }
     }
 
     pub(super) fn is_gone(&mut self) -> bool {

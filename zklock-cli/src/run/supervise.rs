@@ -98,8 +98,8 @@ impl Supervisor<'_> {
                 () = sleep(HEARTBEAT) => {}
             }
             self.group.beat();
-            if self.group.reap() {
-                tell("a command that holds a lock cannot be suspended; it goes on");
+            if let Some(news) = self.group.reap() {
+                tell(news);
             }
             if self.group.is_unwatched() {
                 return Cause::Unwatched;

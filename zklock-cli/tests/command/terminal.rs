@@ -50,7 +50,7 @@ async fn a_background_command_gets_the_terminal_after_fg() {
     let site = Site::new().await;
     let mut shell = Shell::start(&site);
     shell.0.send(&format!("{ASK} &"));
-    shell.shows("asks-1").await;
+    shell.shows("waits for the terminal").await;
     shell.0.send("fg");
     shell.0.send("one");
     shell.shows("got-one").await;

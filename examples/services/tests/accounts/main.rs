@@ -160,3 +160,19 @@ async fn readiness_and_errors_have_statuses_of_their_own() {
         assert_eq!(http.transfer(from, to, amount).await, Some(status), "{amount} from {from} to {to}");
     }
 }
+
+#[tokio::test]
+async fn a_read_raises_the_fence_and_is_refused_by_a_higher_one() {
+    let site = site(&Server::shared().await.address(), "");
+    let Instance { process: _process, http } = Instance::start(site.path()).await;
+    assert_eq!([http.open(1, 0).await, http.open(2, 0).await], [Some(201); 2]);
+    let sql = Connection::open(site.path().join("accounts.db")).unwrap();
+    let fence = || number(&sql, "SELECT fence FROM accounts WHERE id = 1");
+
+    // For lack of money, these transfers only read.
+    let before = fence();
+    assert_eq!(http.transfer(1, 2, 5).await, Some(409));
+    assert!(fence() > before);
+    sql.execute("UPDATE accounts SET fence = ?1", [i64::MAX]).unwrap();
+    assert_eq!(http.transfer(1, 2, 5).await, Some(503));
+}
