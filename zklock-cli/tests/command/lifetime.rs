@@ -79,6 +79,14 @@ async fn killing_zklock_kills_the_group_while_its_node_still_stands() {
     assert_eq!(site.queue("/a").await.len(), 1);
 }
 
+#[cfg(target_os = "linux")]
+fn state_and_parent(process: Pid) -> Option<(String, u32)> {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    Some((fields.next()?.into(), fields.next()?.parse().ok()?))
+}
+
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn freezing_zklock_kills_the_command_before_the_next_holder() {
     let site = Site::with("session_timeout = '4s'").await;
@@ -87,20 +95,20 @@ async fn freezing_zklock_kills_the_command_before_the_next_holder() {
     zklock.freeze();
     let _next = within("the next holder", site.rival.lock("/a").acquire()).await.unwrap();
     // A frozen parent reaps nothing.
-    let state = site.program("ps").args(["-o", "stat=", "-p", &command.to_string()]).output().unwrap();
-    assert!(state.stdout.trim_ascii().starts_with(b"Z"), "{state:?}");
+    assert_eq!(state_and_parent(command).unwrap().0, "Z");
     zklock.thaw();
     finish(zklock).await.assert(76, "lock /a");
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn the_watchdog_survives_sigterm_and_its_death_stops_the_command() {
     let site = Site::new().await;
     let mut zklock = site.run("/a", "echo $$; read line; echo alive; read line");
     let command = process_id(&mut zklock).await;
-    let children = site.program("pgrep").args(["-P", &zklock.id().to_string()]).output().unwrap().stdout;
-    let children = str::from_utf8(&children).unwrap().lines().map(|id| Pid::from_raw(id.parse().unwrap()));
-    let watchdog = children.into_iter().find(|&child| child != command).unwrap();
+    let ids = std::fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let is_child = |id| state_and_parent(id).is_some_and(|(_, parent)| parent == zklock.id());
+    let watchdog = ids.map(Pid::from_raw).find(|&id| id != command && is_child(id)).unwrap();
 
     // A service manager signals every process of a unit.
     kill(watchdog, Signal::SIGTERM).unwrap();
