@@ -1,11 +1,12 @@
 //! The server's limits: the end of a sequence counter, and a session's room for paths.
 
+use std::process::Command;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use zklock_runtime::{ConnectionState, ErrorKind, LockGuard};
-use zklock_tests::{Observer, Server, eventually, within};
+use zklock_tests::{Observer, Server, eventually, opcode, within};
 
 use crate::caller::{Caller, cycle};
 use crate::clients::{client_with, default_client, patient_client, wait_for_state};
@@ -82,8 +83,21 @@ async fn a_worn_directory_with_other_children_gives_exhausted_until_they_go() {
     assert_no_node_left(&observer, DIR).await;
 }
 
+/// It runs in a process of its own. All clients of a process share zklock's thread, which this much work, unoptimised
+/// on a loaded machine, can keep from the short leases of the other tests.
 #[tokio::test]
 async fn ten_thousand_locks_are_held_across_a_reconnect_and_the_extra_session_closes_after_them() {
+    const ROLE: &str = "FAULTS_TEST_IS_ALONE";
+    if std::env::var_os(ROLE).is_some() {
+        return hold_ten_thousand_locks().await;
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let output = command.arg("limits::ten_thousand_locks").env(ROLE, "1").output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && report.contains(" 1 passed;"), "{report}");
+}
+
+async fn hold_ten_thousand_locks() {
     const LOCKS: u64 = 10_000;
     let server = Server::start().await;
     let (link, observer) = (server.proxy(), server.observer().await);
@@ -110,7 +124,7 @@ async fn ten_thousand_locks_are_held_across_a_reconnect_and_the_extra_session_cl
     drop(guards);
     eventually("every node and directory to go", || async { server.stats().await.nodes == nodes_at_first }).await;
     eventually("the extra sessions to close", || async { link.live_connections() == 1 }).await;
-    assert_eq!(link.requests(zklock_tests::opcode::CLOSE_SESSION), sessions.len() as u64 - 1);
+    assert_eq!(link.requests(opcode::CLOSE_SESSION), sessions.len() as u64 - 1);
     assert_eq!(server.stats().await.watches, 0);
 }
 
