@@ -181,7 +181,9 @@ impl Member {
             if !goes_on || !self.process.is_running() {
                 return;
             }
-            let (id, from, span) = (self.process.id(), now(), outage(&mut rng));
+            // One silence in each round outlasts the session for sure: it is what shows a missing lease.
+            let span = if card == 9 { 2 * SESSION_TIMEOUT } else { outage(&mut rng) };
+            let (id, from) = (self.process.id(), now());
             let note = |fault| stage.note(fault, format!("process {id} for {span:.1?}"));
             match card {
                 0 => {
