@@ -19,7 +19,12 @@ pub async fn eventually<F: Future<Output = bool>>(what: &str, mut condition: imp
 
 /// Awaits `future`. Panics, naming `what`, after [`PATIENCE`].
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("waited {PATIENCE:?} in vain for: {what}"))
+    // The timer comes first, or its wake-up would hide one that the future has missed.
+    tokio::select! {
+        biased;
+        () = tokio::time::sleep(PATIENCE) => panic!("waited {PATIENCE:?} in vain for: {what}"),
+        outcome = future => outcome,
+    }
 }
 
 /// Repeats `attempt` until it succeeds, or gives its last error after [`PATIENCE`].

@@ -23,7 +23,8 @@ pub(crate) struct Hub {
     pub(crate) clock: Box<dyn Clock>,
     pub(crate) connect_timeout: Duration,
     state: Mutex<State>,
-    finished: Signal,
+    /// Raised when the connection state changes, and when the shutdown is complete.
+    changed: Signal,
 }
 
 struct State {
@@ -70,9 +71,9 @@ impl Hub {
     }
 
     fn new(name: &str, settings: Settings, clock: Box<dyn Clock>, store: Store) -> Self {
-        let connect_timeout = settings.connect_timeout;
+        let connect_timeout = settings.tuning.connect_timeout;
         let state = State { engine: Engine::new(settings), store, reported: None, subscribers: Vec::new() };
-        Self { name: name.into(), clock, connect_timeout, state: Mutex::new(state), finished: Signal::default() }
+        Self { name: name.into(), clock, connect_timeout, state: Mutex::new(state), changed: Signal::default() }
     }
 
     /// Acts on the engine and sets off all that follows.
@@ -126,7 +127,7 @@ impl Hub {
         state
     }
 
-    fn leave(&self, mut state: MutexGuard<'_, State>, deferred: Vec<Deferred>) {
+    fn leave(&self, mut state: MutexGuard<'_, State>, mut deferred: Deferred) {
         use ConnectionState::{Connected, Lost, Reconnected, Suspended};
         let change = match (state.reported, state.engine.state()) {
             (Some(Suspended | Lost), Some(Connected)) => Some(Reconnected),
@@ -135,16 +136,19 @@ impl Hub {
         };
         if let Some(new) = change {
             state.reported = change;
-            // Sent under the mutex, so that every subscriber sees the changes in their order.
             state.subscribers.retain(|subscriber| subscriber.send(new).is_ok());
-            telemetry::connection(&self.name, new);
+            telemetry::set_connection_gauge(&self.name, new);
+            let name = self.name.clone();
+            deferred.chores.push(Box::new(move || telemetry::log_connection(&name, new)));
         }
-        let last_subscribers = state.engine.is_finished().then(|| std::mem::take(&mut state.subscribers));
+        if state.engine.is_finished() {
+            state.subscribers.clear();
+        }
+        if change.is_some() || state.engine.is_finished() {
+            deferred.signals.push(self.changed.clone());
+        }
         drop(state);
-        deferred.into_iter().for_each(|wake| wake());
-        if last_subscribers.is_some() {
-            self.finished.raise();
-        }
+        deferred.run();
     }
 
     pub(crate) fn states(&self) -> ConnectionStates {
@@ -155,11 +159,11 @@ impl Hub {
             state.subscribers.retain(|subscriber| !subscriber.is_closed());
             state.subscribers.push(subscriber);
         }
-        ConnectionStates(states)
+        ConnectionStates { states, listener: self.changed.listener() }
     }
 
     pub(crate) async fn finished(&self) {
-        signal::until(vec![self.finished.listener()], || lock(&self.state).engine.is_finished().then_some(())).await;
+        signal::until(vec![self.changed.listener()], || lock(&self.state).engine.is_finished().then_some(())).await;
     }
 
     /// Never blocks: it is asked at process exit, when the mutex may be held by a thread that will not run again.

@@ -96,13 +96,17 @@ fn outcome(kind: ErrorKind) -> &'static str {
     }
 }
 
-pub(crate) fn connection(client: &Arc<str>, state: ConnectionState) {
+pub(crate) fn log_connection(client: &str, state: ConnectionState) {
     match state {
-        ConnectionState::Connected => tracing::debug!(client = &**client, "connected to ZooKeeper"),
-        ConnectionState::Suspended => tracing::warn!(client = &**client, "connection to ZooKeeper suspended"),
-        ConnectionState::Lost => tracing::warn!(client = &**client, "ZooKeeper session lost"),
-        ConnectionState::Reconnected => tracing::info!(client = &**client, "reconnected to ZooKeeper"),
+        ConnectionState::Connected => tracing::debug!(client, "connected to ZooKeeper"),
+        ConnectionState::Suspended => tracing::warn!(client, "connection to ZooKeeper suspended"),
+        ConnectionState::Lost => tracing::warn!(client, "ZooKeeper session lost"),
+        ConnectionState::Reconnected => tracing::info!(client, "reconnected to ZooKeeper"),
     }
+}
+
+#[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+pub(crate) fn set_connection_gauge(client: &Arc<str>, state: ConnectionState) {
     #[cfg(feature = "metrics")]
     for (name, current) in [
         ("connected", matches!(state, ConnectionState::Connected | ConnectionState::Reconnected)),

@@ -117,20 +117,36 @@ async fn an_acl_that_stops_a_release_leaves_no_stuck_lock() {
     let (server, path, other) = (Server::shared().await, unique_path("acl"), unique_path("acl"));
     let (observer, client) = (server.observer().await, Deployment::with_keys("", &server.address()).client());
     observer.create(&path, b"").await;
-    set_acl(&observer, &path, &[Acl::new(Permission::CREATE | Permission::READ, AuthId::anyone())]).await;
+    set_acl(&observer, &path, &[Acl::new(Permission::CREATE | Permission::READ | Permission::ADMIN, AuthId::anyone())])
+        .await;
     for _ in 0..3 {
         within("the lock", client.lock(&path).run(async {})).await.unwrap();
         observer.wait_for_children(&path, 0).await;
     }
 
-    // Only the end of the session removes the node, and that must not take another lock from its holder.
+    // A caller that is queued already must not keep alive the session whose end it waits for.
+    let (lock, rival) = (client.lock(&path), Deployment::with_keys("", &server.address()).client().lock(&path));
+    let first = lock.acquire().await.unwrap();
+    let second = tokio::spawn(rival.run(async {}));
+    observer.wait_for_children(&path, 2).await;
+    let third = tokio::spawn(lock.run(async {}));
+    observer.wait_for_children(&path, 3).await;
+    drop(first);
+    for waiter in [second, third] {
+        within("a waiter's turn", waiter).await.unwrap().unwrap();
+    }
+    observer.wait_for_children(&path, 0).await;
+
+    // Closing the session must not take another lock from its holder. Meanwhile the delete is asked for again.
     let bystander = client.lock(&other).acquire().await.unwrap();
-    within("the lock", client.lock(&path).run_confirmed(async {})).await.unwrap();
-    within("a lock on a new session", client.lock(unique_path("acl")).run_confirmed(async {})).await.unwrap();
+    within("the lock", lock.run(async {})).await.unwrap();
+    within("the lock again", lock.run(async {})).await.unwrap();
+    within("another lock", client.lock(unique_path("acl")).run_confirmed(async {})).await.unwrap();
+    assert!(!observer.children(&path).await.is_empty());
+    set_acl(&observer, &path, &Acls::anyone_all()).await;
+    observer.wait_for_children(&path, 0).await;
     assert!(bystander.is_held());
     assert_eq!(observer.children(&other).await.len(), 1);
-    drop(bystander);
-    observer.wait_for_children(&path, 0).await;
 }
 
 #[tokio::test]

@@ -71,10 +71,10 @@ impl ClientConfig {
         Settings {
             identity: self.identity.clone().map_or_else(host_and_pid, |identity| identity.0),
             root: format!("{chroot}{}", self.namespace.0),
-            connect_timeout: self.connect_timeout.0,
             linger,
             tuning: Tuning {
                 session_timeout: self.session_timeout.0,
+                connect_timeout: self.connect_timeout.0,
                 first_backoff: self.retry_backoff.0,
                 longest_backoff: self.max_retry_backoff.0.max(self.retry_backoff.0),
                 max_sessions: self.max_sessions.get().into(),

@@ -46,7 +46,7 @@ fn the_first_format_is_read_in_full() {
     let (settings, security) = (client.settings(), client.security());
     assert_eq!((&*settings.root, &*settings.identity), ("/prod/billing", "billing-7"));
     let tuning = settings.tuning;
-    let spans = [tuning.session_timeout, settings.connect_timeout, tuning.first_backoff, tuning.longest_backoff];
+    let spans = [tuning.session_timeout, tuning.connect_timeout, tuning.first_backoff, tuning.longest_backoff];
     assert_eq!(spans.map(|span| span.as_millis()), [30_000, 1500, 10, 5000]);
     assert_eq!((tuning.max_sessions, client.default_wait()), (3, Wait::AtMost(Duration::from_secs(120))));
     assert_eq!((&*security.acl[1].id, &*security.acl[1].permissions), ("ops:aGFzaA==", "r"));
@@ -55,7 +55,7 @@ fn the_first_format_is_read_in_full() {
     let (scratch, target) = config.client("scratch").unwrap();
     let defaults = scratch.settings();
     assert_eq!((target, scratch.default_wait()), (&Target::InProcess, Wait::Forever));
-    assert_eq!([defaults.tuning.session_timeout, defaults.connect_timeout].map(|span| span.as_secs()), [20, 10]);
+    assert_eq!([defaults.tuning.session_timeout, defaults.tuning.connect_timeout].map(|span| span.as_secs()), [20, 10]);
     assert!(defaults.identity.ends_with(&format!(":{}", std::process::id())));
 }
 

@@ -166,7 +166,7 @@ impl Attempt {
             // Without the gate, our waiting permit and a Curator client's could each count the other for ever.
             if let Some(Step::Node { gate: Some(gate), .. }) = &mut step {
                 gate.listener.arm(cx);
-                if gate.ticket.claim.loss(self.client.0.hub.clock.now()).is_some() {
+                if gate.ticket.claim.is_void() {
                     step = None;
                 }
             }

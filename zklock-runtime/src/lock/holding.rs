@@ -45,13 +45,9 @@ impl Holding {
         polled.map(Ok)
     }
 
-    fn check(&mut self, strict: bool) -> Result<(), LockError> {
-        let Some(error) = self.entry.view.trouble(strict) else { return Ok(()) };
-        let error = error.with_body_started(self.started);
-        if let Some(mut record) = self.record.take() {
-            record.end(Some(&error));
-        }
-        Err(error)
+    /// Logs nothing: a subscriber may block, and the body has to be dropped first.
+    fn check(&self, strict: bool) -> Result<(), LockError> {
+        self.entry.view.trouble(strict).map_or(Ok(()), |error| Err(error.with_body_started(self.started)))
     }
 
     fn listen(&mut self, cx: &mut Context<'_>) {
@@ -90,7 +86,6 @@ impl Drop for Holding {
             self.entry.view.taint();
         }
         if let Some(record) = &mut self.record {
-            // A guard, or a body that was left to finish, has no error to show for a loss.
             match self.entry.view.trouble(true) {
                 Some(error) => record.end(Some(&error)),
                 None if self.completed || !self.started => record.end(None),

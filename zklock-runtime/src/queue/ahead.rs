@@ -18,6 +18,8 @@ pub(super) struct Obstacle {
 pub(super) struct Ahead {
     /// From a listing that showed our node, less those since known to be gone. `None` when a listing is needed.
     obstacles: Option<Vec<Obstacle>>,
+    /// The last listing showed others in the way, and is out of date.
+    was_blocked: bool,
     listing: bool,
     watches: Vec<(Arc<str>, WatchId)>,
     dir_watch: Option<WatchId>,
@@ -33,7 +35,16 @@ impl Ahead {
 
     /// Whether somebody has been seen in the way.
     pub(super) fn blocks(&self, kind: Kind) -> bool {
-        !self.admits(kind) && (self.obstacles.is_some() || !self.watches.is_empty())
+        !self.admits(kind) && (self.obstacles.is_some() || self.was_blocked)
+    }
+
+    /// Whether it waits for another client's node, as far as it knows.
+    pub(super) fn is_behind_stranger(&self) -> bool {
+        self.obstacles.as_ref().map_or(self.was_blocked, |all| all.iter().any(|other| other.local.is_none()))
+    }
+
+    pub(super) fn is_listing(&self) -> bool {
+        self.listing
     }
 
     /// The identity of the first in the way, where known. It is empty if the node does not tell.
@@ -80,7 +91,7 @@ impl Ahead {
         let is_watched = |name: &Arc<str>| self.watches.iter().any(|(watched, _)| watched == name);
         let stale = obstacles[..index].iter().any(|other| other.local.is_none() && !is_watched(&other.contender.name));
         if stale || kind.must_list_after(gone.marker) {
-            self.obstacles = None;
+            (self.obstacles, self.was_blocked) = (None, true);
         }
     }
 
@@ -103,7 +114,7 @@ impl Ahead {
     /// Asks for what it takes to learn when the way is free (if the caller `waits`), and who holds (if it `wonders`).
     pub(super) fn follow(&mut self, kind: Kind, waits: bool, wonders: bool, mail: &mut Mail<'_>) {
         let Some(obstacles) = &self.obstacles else {
-            if !self.listing {
+            if !self.listing && !mail.listing_is_coming {
                 self.list(mail);
             }
             return;

@@ -51,6 +51,8 @@ pub(crate) struct Claim {
     pub(crate) signal: Signal,
     pub(super) outcome: OnceLock<Result<Grant, Refusal>>,
     pub(super) loss: OnceLock<Loss>,
+    /// The node itself is gone, which a lapse of the lease does not imply.
+    pub(super) void: AtomicBool,
     pub(super) revoked: AtomicBool,
     /// Nothing of this claim is left on the server.
     pub(super) cleared: AtomicBool,
@@ -59,8 +61,8 @@ pub(crate) struct Claim {
 
 impl Claim {
     pub(crate) fn new(dir: Arc<str>, kind: Kind, patience: Patience, batched: bool) -> Arc<Self> {
-        let (signal, outcome, loss, revoked, cleared, tainted) = Default::default();
-        Arc::new(Self { dir, kind, patience, batched, signal, outcome, loss, revoked, cleared, tainted })
+        let (signal, outcome, loss, void, revoked, cleared, tainted) = Default::default();
+        Arc::new(Self { dir, kind, patience, batched, signal, outcome, loss, void, revoked, cleared, tainted })
     }
 
     pub(crate) fn outcome(&self) -> Option<&Result<Grant, Refusal>> {
@@ -76,6 +78,10 @@ impl Claim {
             let _ = self.loss.set(Loss::LeaseLapsed);
         }
         self.loss.get().copied()
+    }
+
+    pub(crate) fn is_void(&self) -> bool {
+        self.void.load(Ordering::Acquire)
     }
 
     pub(crate) fn is_revoked(&self) -> bool {

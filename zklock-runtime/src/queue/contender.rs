@@ -81,7 +81,7 @@ pub(super) fn is_usable(sequence: i64) -> bool {
 }
 
 /// The kinds of lock. They differ in their marker and in the methods below; the rest is one mechanism.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
     Mutex,
     Read,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::world::Purpose;
 use crate::clock::Moment;
 use crate::path;
-use crate::session::Session;
+use crate::session::{Session, trim};
 use crate::store::{Answer, DIR_MARK, Reply, Request};
 
 #[derive(Clone, Copy)]
@@ -118,6 +118,7 @@ impl Dirs {
                 None => {}
             }
         }
+        trim(&mut self.idle);
     }
 
     pub(super) fn on_answer(&mut self, dir: Arc<str>, epoch: u64, step: SweepStep, answer: Answer) {

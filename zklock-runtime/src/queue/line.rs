@@ -1,15 +1,15 @@
 //! One directory's queue in this process: our nodes, and the callers that wait for one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::ahead::Obstacle;
 use super::claim::{Claim, ClaimId, Loss, Patience, Refusal};
-use super::node::{Finding, Node, NodeStep, Stage};
+use super::lobby::Lobby;
+use super::node::{Finding, Node, NodeStep, Position, Stage};
 use super::rollover::{Rollover, RolloverStep};
 use super::world::World;
 use super::{Contender, Kind};
-use crate::clock::Moment;
 use crate::error::{ErrorKind, LockError};
 use crate::session::NodeId;
 use crate::store::{Answer, SessionId};
@@ -23,11 +23,7 @@ pub(super) struct Line {
     dir: Arc<str>,
     /// Oldest first.
     nodes: Vec<Node>,
-    /// The callers that have no node yet.
-    waiting: BTreeMap<ClaimId, Arc<Claim>>,
-    /// Those among them that will not wait for a holder.
-    tries: BTreeSet<ClaimId>,
-    newest: ClaimId,
+    lobby: Lobby,
     /// Callers up to this one have had somebody in their way.
     contended: ClaimId,
     rollover: Option<Rollover>,
@@ -35,12 +31,11 @@ pub(super) struct Line {
 
 impl Line {
     pub(super) fn new(dir: Arc<str>) -> Self {
-        let (nodes, waiting, tries) = Default::default();
-        Self { dir, nodes, waiting, tries, newest: 0, contended: 0, rollover: None }
+        Self { dir, nodes: Vec::new(), lobby: Lobby::default(), contended: 0, rollover: None }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.nodes.is_empty() && self.waiting.is_empty()
+        self.nodes.is_empty() && self.lobby.first().is_none()
     }
 
     pub(super) fn has_pending_release(&self) -> bool {
@@ -48,31 +43,22 @@ impl Line {
     }
 
     pub(super) fn push(&mut self, id: ClaimId, claim: Arc<Claim>) {
-        if claim.patience == Patience::Try {
-            self.tries.insert(id);
-        }
-        self.newest = self.newest.max(id);
-        self.waiting.insert(id, claim);
-    }
-
-    fn take(&mut self, id: ClaimId) -> Option<Arc<Claim>> {
-        self.tries.remove(&id);
-        self.waiting.remove(&id)
+        self.lobby.push(id, claim);
     }
 
     /// The caller is done, whether it held the lock or not. Gives whether a node of its is still to be deleted.
     pub(super) fn release(&mut self, id: ClaimId, world: &mut World) -> bool {
         let Some(index) = self.nodes.iter().position(|node| node.caller.as_ref().is_some_and(|(own, _)| *own == id))
         else {
-            self.take(id);
+            self.lobby.take(id);
             return false;
         };
-        let next = self.waiting.first_key_value().filter(|(_, next)| next.batched).map(|(&next, _)| next);
+        let next = self.lobby.first().filter(|(_, next)| next.batched).map(|(next, _)| next);
         if let Some(next) = next
             && self.nodes[index].can_be_passed_on(world.now)
             && !self.nodes[index + 1..].iter().any(Node::is_live)
         {
-            self.nodes[index].caller = self.take(next).map(|claim| (next, claim));
+            self.nodes[index].caller = self.lobby.take(next).map(|claim| (next, claim));
             return false;
         }
         self.nodes[index].released_by = self.abandon(index, world).map(|(_, claim)| claim);
@@ -92,9 +78,7 @@ impl Line {
     fn condemn(&mut self, index: usize, loss: Loss, refusal: Option<Refusal>, world: &mut World) {
         let node = &mut self.nodes[index];
         if node.is_granted() {
-            node.lose(loss, world);
-            node.stand_down(&self.dir, world);
-            node.dead = true;
+            node.die(loss, &self.dir, world);
             let id = node.id;
             self.nodes.iter_mut().for_each(|other| other.ahead.on_local_dead(id));
         } else if let Some((id, claim)) = self.abandon(index, world) {
@@ -113,12 +97,12 @@ impl Line {
                 break;
             }
         }
-        for node in self.nodes.extract_if(.., |node| matches!(node.stage, Stage::Gone)) {
-            world.sessions.free(node.session, &self.dir);
+        for mut node in self.nodes.extract_if(.., |node| matches!(node.stage, Stage::Gone)) {
+            node.free_room(&self.dir, world);
             node.released_by.inspect(|claim| world.clear(claim));
         }
         if self.is_busy_for(Kind::Mutex) {
-            self.contended = self.newest;
+            self.contended = self.lobby.newest;
             self.refuse_tries(world);
         }
         if self.is_empty() {
@@ -130,13 +114,13 @@ impl Line {
 
     fn assign_nodes(&mut self, world: &mut World) {
         let mut waiting_nodes = self.nodes.iter().filter(|node| node.is_waiting()).count();
-        while let Some((&id, claim)) = self.waiting.first_key_value() {
+        while let Some((id, claim)) = self.lobby.first() {
             let last = self.nodes.iter().rfind(|node| node.is_live()).and_then(Node::claim);
             let joins_batch = claim.batched && last.is_some_and(|last| last.batched);
             if joins_batch || waiting_nodes >= MAX_WAITING_NODES || self.rollover.is_some() {
                 return;
             }
-            let Some(claim) = self.take(id) else { return };
+            let Some(claim) = self.lobby.take(id) else { return };
             let has_room = self.nodes.len() < MAX_NODES;
             match has_room.then(|| world.sessions.reserve(&self.dir, world.now)).flatten() {
                 Some((session, node)) => {
@@ -152,21 +136,17 @@ impl Line {
     fn advance_nodes(&mut self, world: &mut World) -> bool {
         // A create fails while the directory is missing. Until one of ours is in it they go singly, to keep the order.
         let anchored = self.nodes.iter().any(|node| node.is_live() && matches!(node.stage, Stage::Placed(_)));
-        let mut may_create = self.rollover.is_none();
+        let lists = self.nodes.iter().find(|node| node.ahead.is_listing()).map(|node| node.session);
+        let mut position = Position { may_create: self.rollover.is_none(), lists, ..Position::default() };
         let mut again = false;
         for index in 0..self.nodes.len() {
             let node = &mut self.nodes[index];
             let was_waiting = node.is_waiting();
-            let refusal = node.advance(&self.dir, may_create, world);
-            again |= refusal.is_some() || (was_waiting && !node.is_waiting() && !self.waiting.is_empty());
-            may_create &= match node.stage {
-                _ if !node.is_live() => true,
-                Stage::Creating { .. } => anchored,
-                Stage::Unsent { .. } | Stage::Unsure { .. } => false,
-                _ => true,
-            };
-            if refusal.is_some() {
-                self.condemn(index, Loss::NodeDeleted, refusal, world);
+            let refusal = node.advance(&self.dir, &position, world);
+            again |= refusal.is_some() || (was_waiting && !node.is_waiting() && self.lobby.first().is_some());
+            match refusal {
+                None => position.pass(node, anchored),
+                Some(_) => self.condemn(index, Loss::NodeDeleted, refusal, world),
             }
         }
         again
@@ -181,10 +161,9 @@ impl Line {
     }
 
     fn refuse_tries(&mut self, world: &mut World) {
-        let is_stuck = |id: &&ClaimId| self.waiting.get(id).is_some_and(|claim| self.is_busy_for(claim.kind));
-        for id in self.tries.iter().filter(is_stuck).copied().collect::<Vec<_>>() {
+        for id in self.lobby.tries(|kind| self.is_busy_for(kind)) {
             let refusal = self.explain(id, world);
-            self.take(id).inspect(|claim| world.decide(claim, Err(refusal)));
+            self.lobby.take(id).inspect(|claim| world.decide(claim, Err(refusal)));
         }
         // While the counter is being reset, callers with a node are not sent anywhere either.
         if self.rollover.as_ref().is_some_and(|rollover| rollover.occupied) {
@@ -201,9 +180,9 @@ impl Line {
     ) {
         let session = self.session_of_line();
         let ids: Vec<_> =
-            self.waiting.iter().filter(|(id, claim)| chosen(**id, claim, session)).map(|(id, _)| *id).collect();
+            self.lobby.iter().filter(|(id, claim)| chosen(*id, claim, session)).map(|(id, _)| id).collect();
         for id in ids {
-            self.take(id).inspect(|claim| world.decide(claim, Err(refusal.clone())));
+            self.lobby.take(id).inspect(|claim| world.decide(claim, Err(refusal.clone())));
         }
         for index in 0..self.nodes.len() {
             let node = &self.nodes[index];
@@ -272,30 +251,31 @@ impl Line {
     /// Replies on one session are in order, so a listing speaks for every node of that session that we know the name of.
     fn on_listing(&mut self, session: SessionId, children: &[String], world: &mut World) {
         let listing = Contender::in_order(children);
-        for index in 0..self.nodes.len() {
-            let node = &self.nodes[index];
-            let (Stage::Placed(own), true) = (&node.stage, node.session == session && node.is_waiting()) else {
-                continue;
-            };
-            if !listing.contains(own) {
-                self.condemn(index, Loss::NodeDeleted, None, world);
-                continue;
-            }
-            let obstacles = node.kind.obstacles(own, &listing).filter_map(|other| self.classify(other)).collect();
-            world.warn_of_strangers(&self.dir, own.marker, &listing);
-            let node = &mut self.nodes[index];
-            node.ahead.on_listing(obstacles);
-            node.just_listed = true;
-        }
-    }
-
-    /// `None` for a node that this client has released.
-    fn classify(&self, contender: &Contender) -> Option<Obstacle> {
-        let local = match self.nodes.iter().find(|node| contender.name.starts_with(&node.prefix)) {
-            Some(node) if node.caller.is_none() => return None,
-            node => node.filter(|node| !node.dead).map(|node| node.id),
+        let ours: BTreeMap<_, _> = self.nodes.iter().map(|node| (&*node.prefix, node)).collect();
+        let obstacle = |contender: &Contender| {
+            let local = ours.get(contender.name.trim_end_matches(|c: char| c.is_ascii_digit()));
+            // A node that this client has released is in nobody's way.
+            local.is_none_or(|node| node.caller.is_some()).then(|| Obstacle {
+                contender: contender.clone(),
+                local: local.filter(|node| !node.dead).map(|node| node.id),
+            })
         };
-        Some(Obstacle { contender: contender.clone(), local })
+        let mut views = Vec::new();
+        for (index, node) in self.nodes.iter().enumerate().filter(|(_, node)| node.session == session) {
+            if let (Stage::Placed(own), true) = (&node.stage, node.is_waiting()) {
+                world.warn_of_strangers(&self.dir, own.marker, &listing);
+                let obstacles = || node.kind.obstacles(own, &listing).filter_map(obstacle).collect();
+                views.push((index, listing.contains(own).then(obstacles)));
+            }
+        }
+        let mut missing = Vec::new();
+        for (index, view) in views {
+            match view {
+                Some(obstacles) => self.nodes[index].on_listing(obstacles),
+                None => missing.push(index),
+            }
+        }
+        missing.into_iter().for_each(|index| self.condemn(index, Loss::NodeDeleted, None, world));
     }
 
     pub(super) fn on_rollover_answer(
@@ -343,13 +323,20 @@ impl Line {
         }
     }
 
-    /// Leaves the released nodes of sessions that have been unreachable since before `limit` to the server's timer.
-    pub(super) fn give_up_releases(&mut self, limit: impl Fn(Moment) -> bool, world: &mut World) {
-        for node in self.nodes.iter_mut().filter(|node| node.caller.is_none()) {
-            if world.sessions.get(node.session).and_then(|session| session.outage()).is_some_and(&limit) {
-                node.stage = Stage::Gone;
+    /// Waiters leave a retired session, as they may be waiting for the very node that only its end can remove.
+    pub(super) fn on_session_retired(&mut self, session: SessionId, world: &mut World) {
+        for index in 0..self.nodes.len() {
+            if self.nodes[index].session == session && self.nodes[index].is_waiting() {
+                self.condemn(index, Loss::SessionEnded, None, world);
             }
         }
+    }
+
+    /// Stops deleting a session's released nodes, which go with it.
+    pub(super) fn forget_releases(&mut self, session: SessionId) {
+        self.restart_rollover(session);
+        let released = self.nodes.iter_mut().filter(|node| node.session == session && node.caller.is_none());
+        released.for_each(|node| node.stage = Stage::Gone);
     }
 }
 

@@ -9,6 +9,7 @@ mod claim;
 mod contender;
 mod dirs;
 mod line;
+mod lobby;
 mod node;
 mod queries;
 mod rollover;
@@ -28,7 +29,7 @@ pub(crate) use self::world::Deferred;
 use self::world::{Purpose, World};
 use crate::clock::Moment;
 use crate::error::{ErrorKind, LockError};
-use crate::session::{ConnectionState, Pool, Timing, Tuning};
+use crate::session::{ConnectionState, Pool, Session, Timing, Tuning};
 use crate::store::{Command, Event, Request, SessionId};
 
 /// How often waiters are checked against `connect_timeout` during an outage.
@@ -38,7 +39,6 @@ pub(crate) struct Settings {
     pub(crate) identity: String,
     /// Chroot and namespace, or empty.
     pub(crate) root: String,
-    pub(crate) connect_timeout: Duration,
     /// How long an unused directory is kept for the next call.
     pub(crate) linger: Duration,
     pub(crate) tuning: Tuning,
@@ -52,7 +52,6 @@ pub(crate) struct Engine {
     changed: BTreeSet<Arc<str>>,
     queries: Queries,
     last_claim: ClaimId,
-    connect_timeout: Duration,
     /// The newest claim at each recent scan of an outage, which tells how long any claim has sat through it.
     scans: VecDeque<(Moment, ClaimId)>,
     /// The error that every new call gets.
@@ -71,19 +70,17 @@ impl Engine {
             identity: settings.identity,
             sessions: Pool::new(settings.tuning, settings.seed),
             dirs: Dirs::new(settings.root, settings.linger),
-            deferred: Vec::new(),
+            deferred: Deferred::default(),
             next_warning: Moment::default(),
         };
         let (lines, changed, queries, scans) = Default::default();
-        let connect_timeout = settings.connect_timeout;
-        Self { world, lines, changed, queries, last_claim: 0, connect_timeout, scans, barred: None }
+        Self { world, lines, changed, queries, last_claim: 0, scans, barred: None }
     }
 
     /// Comes before anything else, so that a late renewal cannot hide that the lease had lapsed.
     pub(crate) fn set_time(&mut self, now: Moment) {
         self.world.now = now;
-        let lapsed = self.world.sessions.iter().filter_map(|(id, session)| session.take_lapse(now).then_some(id));
-        for id in lapsed.collect::<Vec<_>>() {
+        for id in self.sessions_where(|session| session.take_lapse(now)) {
             self.each_line(|line, world| line.on_lease_lapsed(id, world));
         }
     }
@@ -177,10 +174,8 @@ impl Engine {
 
     pub(crate) fn handle(&mut self, id: SessionId, event: Event) {
         let now = self.world.now;
-        if matches!(event, Event::Closed) {
-            return self.world.sessions.on_closed(id);
-        }
-        let Some(session) = self.world.sessions.get(id).filter(|session| session.is_listening()) else { return };
+        let concerns = |session: &&mut Session<_>| session.is_listening() || matches!(event, Event::Closed);
+        let Some(session) = self.world.sessions.get(id).filter(concerns) else { return };
         match event {
             Event::Up { timeout } => session.on_up(timeout, now),
             Event::Down(trouble) => self.on_down(id, trouble),
@@ -209,15 +204,18 @@ impl Engine {
                     _ => None,
                 };
             }
-            Event::Closed => {}
+            Event::Closed => {
+                self.world.sessions.on_closed(id);
+                self.each_line(|line, _| line.forget_releases(id));
+            }
         }
     }
 
     fn on_down(&mut self, id: SessionId, trouble: String) {
         let Some(session) = self.world.sessions.get(id) else { return };
         let was_ready = session.is_ready();
-        tracing::debug!(session = id, reason = trouble, "no connection to ZooKeeper");
-        session.on_down(trouble, self.world.now);
+        session.on_down(trouble.clone(), self.world.now);
+        self.world.later(move || tracing::debug!(session = id, reason = trouble, "no connection to ZooKeeper"));
         if was_ready {
             self.each_line(|line, _| line.on_link_down(id));
             self.queries.on_link_down(id);
@@ -244,6 +242,10 @@ impl Engine {
         }
     }
 
+    fn sessions_where(&mut self, mut test: impl FnMut(&mut Session<Purpose>) -> bool) -> Vec<SessionId> {
+        self.world.sessions.iter().filter_map(|(id, session)| test(session).then_some(id)).collect()
+    }
+
     fn on_line<T>(&mut self, dir: &Arc<str>, act: impl FnOnce(&mut Line, &mut World) -> T) -> Option<T> {
         let line = self.lines.get_mut(dir)?;
         self.changed.insert(dir.clone());
@@ -258,13 +260,16 @@ impl Engine {
     }
 
     /// Takes every step that the facts so far allow, and gives the wake-ups that follow.
-    pub(crate) fn settle(&mut self) -> Vec<Deferred> {
+    pub(crate) fn settle(&mut self) -> Deferred {
         self.advance();
         std::mem::take(&mut self.world.deferred)
     }
 
     fn advance(&mut self) {
-        if self.world.sessions.iter().fold(false, |any, (_, session)| session.take_unblocked() | any) {
+        for id in self.sessions_where(|session| session.take_retirement()) {
+            self.each_line(|line, world| line.on_session_retired(id, world));
+        }
+        if !self.sessions_where(|session| session.take_unblocked()).is_empty() {
             self.each_line(|_, _| {});
         }
         while let Some(dir) = self.changed.pop_first() {
@@ -281,8 +286,7 @@ impl Engine {
     /// Runs the timers and gives what the store is to do. The store's events must all have been handled before.
     pub(crate) fn take_commands(&mut self) -> Vec<(SessionId, Command)> {
         let now = self.world.now;
-        let silent = self.world.sessions.iter().filter(|(_, session)| now >= session.silent_at());
-        for id in silent.map(|(id, _)| id).collect::<Vec<_>>() {
+        for id in self.sessions_where(|session| session.take_silence(now)) {
             self.on_down(id, "the server fell silent".into());
         }
         if self.next_scan() <= now {
@@ -313,7 +317,7 @@ impl Engine {
 
     /// Fails the callers with no deadline that have been without a server for `connect_timeout`.
     fn scan_outages(&mut self) {
-        let (now, limit) = (self.world.now, self.connect_timeout);
+        let (now, limit) = (self.world.now, self.world.sessions.tuning.connect_timeout);
         self.scans.push_back((now, self.last_claim));
         let overdue = self.scans.partition_point(|(at, _)| *at + limit <= now);
         let newest = self.scans.drain(..overdue).next_back();
@@ -327,9 +331,9 @@ impl Engine {
                 self.each_line(|line, world| line.refuse(chosen, &refusal, world));
             }
         }
-        if self.is_shutting_down() {
-            let timeout = self.world.sessions.tuning.session_timeout;
-            self.each_line(|line, world| line.give_up_releases(|since| since + timeout <= now, world));
+        let winding_down = self.is_shutting_down();
+        for id in self.sessions_where(|session| session.is_hopeless(now, winding_down)) {
+            self.each_line(|line, _| line.forget_releases(id));
         }
     }
 }

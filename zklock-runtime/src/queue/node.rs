@@ -1,12 +1,13 @@
 //! The life of one of our nodes: create, find again after a lost reply, watch, grant, delete.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::ahead::Ahead;
+use super::ahead::{Ahead, Obstacle};
 use super::claim::{Claim, ClaimId, Grant, Loss, Patience, Refusal};
 use super::world::{Purpose, World};
-use super::{Contender, Kind, REVOKE, contender};
+use super::{Contender, Kind, Marker, REVOKE, contender};
 use crate::clock::Moment;
 use crate::error::LockError;
 use crate::path;
@@ -15,6 +16,8 @@ use crate::store::{Answer, Fault, Reply, Request, SessionId, WatchId};
 
 /// How long the callers of one process may pass a batched node among themselves.
 const BATCH_SLICE: Duration = Duration::from_millis(10);
+/// How long to wait before asking again for a delete that was refused.
+const REFUSED_DELETE_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) enum NodeStep {
@@ -34,6 +37,8 @@ pub(super) struct Mail<'a> {
     pub(super) session: &'a mut Session<Purpose>,
     pub(super) dir: &'a Arc<str>,
     node: NodeId,
+    /// Another node has asked this session for a listing, which will serve this one too.
+    pub(super) listing_is_coming: bool,
 }
 
 impl Mail<'_> {
@@ -61,6 +66,8 @@ pub(super) enum Stage {
     },
     Placed(Contender),
     Deleting(Contender),
+    /// An ACL forbids the delete. It is asked for again from then on, until its retired session closes.
+    Undeletable(Contender, Moment),
     Gone,
 }
 
@@ -80,6 +87,35 @@ pub(super) enum Finding {
     CounterExhausted,
 }
 
+/// What the older nodes of a line mean for the next one.
+#[derive(Default)]
+pub(super) struct Position {
+    pub(super) may_create: bool,
+    /// A session that has a listing of this directory under way.
+    pub(super) lists: Option<SessionId>,
+    pub(super) behind_waiter: bool,
+    /// The first of them that waits for another client's node.
+    pub(super) scout: Option<(i64, Marker)>,
+}
+
+impl Position {
+    pub(super) fn pass(&mut self, node: &Node, anchored: bool) {
+        self.lists = self.lists.or(node.ahead.is_listing().then_some(node.session));
+        if !node.is_waiting() {
+            return;
+        }
+        self.behind_waiter = true;
+        match &node.stage {
+            Stage::Creating { .. } => self.may_create &= anchored,
+            Stage::Placed(own) if node.ahead.is_behind_stranger() => {
+                self.scout.get_or_insert((own.sequence, own.marker));
+            }
+            Stage::Placed(_) => {}
+            _ => self.may_create = false,
+        }
+    }
+}
+
 pub(super) struct Node {
     pub(super) id: NodeId,
     pub(super) session: SessionId,
@@ -95,7 +131,8 @@ pub(super) struct Node {
     pub(super) dead: bool,
     pub(super) ahead: Ahead,
     /// A listing has shown the node just now.
-    pub(super) just_listed: bool,
+    just_listed: bool,
+    has_room: bool,
     own_watch: OwnWatch,
     token: Option<i64>,
     revoked: bool,
@@ -116,6 +153,7 @@ impl Node {
             dead: false,
             ahead: Ahead::default(),
             just_listed: false,
+            has_room: true,
             own_watch: OwnWatch::Off,
             token: None,
             revoked: false,
@@ -150,20 +188,24 @@ impl Node {
     }
 
     /// Takes the next step. Gives a refusal if its caller will not wait for the contender that is in the way.
-    pub(super) fn advance(&mut self, dir: &Arc<str>, may_create: bool, world: &mut World) -> Option<Refusal> {
+    pub(super) fn advance(&mut self, dir: &Arc<str>, position: &Position, world: &mut World) -> Option<Refusal> {
         let just_listed = std::mem::take(&mut self.just_listed);
         if self.caller.is_none() && matches!(self.stage, Stage::Unsent { .. }) {
             self.stage = Stage::Gone;
         }
-        let mail = &mut Mail { session: world.sessions.ready(self.session)?, dir, node: self.id };
+        let listing_is_coming = position.lists == Some(self.session);
+        let mail = &mut Mail { session: world.sessions.ready(self.session)?, dir, node: self.id, listing_is_coming };
         let claim = match (&self.stage, self.claim()) {
-            (Stage::Unsent { rebuild }, _) if may_create => {
+            (Stage::Unsent { rebuild }, Some(claim)) if position.may_create => {
                 // Directories, node and listing go out together: one round trip, for a known key or a new one.
                 for (dir, request) in world.dirs.make(dir, *rebuild) {
                     mail.send(request, NodeStep::MakeDir(dir));
                 }
                 mail.send(Request::Create(path::join(dir, &self.prefix)), NodeStep::Create);
-                self.ahead.list(mail);
+                // Behind a waiter of our own there is time, and one later listing serves several nodes.
+                if !position.behind_waiter || claim.patience == Patience::Try {
+                    self.ahead.list(mail);
+                }
                 self.stage = Stage::Creating { denied: None };
                 return None;
             }
@@ -172,7 +214,8 @@ impl Node {
                 self.stage = Stage::Unsure { looking: true };
                 return None;
             }
-            (Stage::Placed(own), None) => {
+            (Stage::Undeletable(_, retry), _) if world.now < *retry => return None,
+            (Stage::Placed(own) | Stage::Undeletable(own, _), None) => {
                 mail.send(Request::Delete(path::join(dir, &own.name)), NodeStep::Delete);
                 self.stage = Stage::Deleting(own.clone());
                 return None;
@@ -183,7 +226,11 @@ impl Node {
                     let read = |watch| Request::Read(path::join(dir, &own.name), watch);
                     self.own_watch = OwnWatch::Asked(mail.watch(read, NodeStep::WatchOwn));
                 }
-                claim.outcome().is_none().then_some(claim)?
+                // Only our first waiter follows other clients' nodes. Those that have to wait for it anyway can rest.
+                let rests = position.scout.is_some_and(|(sequence, marker)| {
+                    sequence < own.sequence && self.kind.minds(marker) && !matches!(self.kind, Kind::Permit(_))
+                });
+                (claim.outcome().is_none() && (!rests || claim.patience == Patience::Try)).then_some(claim)?
             }
             _ => return None,
         };
@@ -216,20 +263,30 @@ impl Node {
         match step {
             NodeStep::MakeDir(_) | NodeStep::Create => self.on_create_answer(dir, step, answer, world),
             NodeStep::Find => self.on_find_answer(dir, answer, world),
-            NodeStep::Delete => {
-                if let (Err(Fault::Refused(error)), Some(session)) = (answer, world.sessions.get(self.session)) {
-                    tracing::error!(dir = &**dir, %error, "cannot delete a released node; its session will be closed");
-                    session.retire();
+            NodeStep::Delete => match (answer, std::mem::replace(&mut self.stage, Stage::Gone)) {
+                (Err(Fault::Refused(error)), Stage::Deleting(own)) => {
+                    self.stage = Stage::Undeletable(own, world.now + REFUSED_DELETE_PAUSE);
+                    if self.has_room {
+                        let dir = dir.clone();
+                        world.later(move || tracing::error!(dir = &*dir, %error, "cannot delete a released node; its session will be closed"));
+                    }
+                    self.free_room(dir, world);
+                    world.sessions.get(self.session)?.retire();
+                    None
                 }
-                self.stage = Stage::Gone;
-                None
-            }
+                _ => None,
+            },
             _ => {
                 if matches!(step, NodeStep::List) {
                     self.ahead.on_list_answer();
                 }
-                let is_placed = self.is_live() && matches!(self.stage, Stage::Placed(_));
-                is_placed.then(|| self.on_read_answer(step, answer, world))?
+                match answer {
+                    Ok(Reply::Children(children)) => Some(Finding::Listing(children)),
+                    _ if self.is_live() && matches!(self.stage, Stage::Placed(_)) => {
+                        self.on_read_answer(step, answer, world)
+                    }
+                    _ => None,
+                }
             }
         }
     }
@@ -297,7 +354,6 @@ impl Node {
 
     fn on_read_answer(&mut self, step: NodeStep, answer: Answer, world: &mut World) -> Option<Finding> {
         match (step, answer) {
-            (_, Ok(Reply::Children(children))) => return Some(Finding::Listing(children)),
             (NodeStep::WatchAhead(name) | NodeStep::ReadHolder(name), Ok(Reply::Node(node))) => {
                 self.ahead.on_identity(&name, &node.data);
             }
@@ -349,8 +405,28 @@ impl Node {
         match &self.stage {
             Stage::Creating { .. } | Stage::Unsure { .. } => self.stage = Stage::Unsure { looking: false },
             Stage::Deleting(own) => self.stage = Stage::Placed(own.clone()),
-            Stage::Unsent { .. } | Stage::Placed(_) | Stage::Gone => {}
+            Stage::Unsent { .. } | Stage::Placed(_) | Stage::Undeletable(..) | Stage::Gone => {}
         }
+    }
+
+    pub(super) fn on_listing(&mut self, obstacles: Vec<Obstacle>) {
+        self.ahead.on_listing(obstacles);
+        self.just_listed = true;
+    }
+
+    /// A session can be closed once none of its room is taken.
+    pub(super) fn free_room(&mut self, dir: &str, world: &mut World) {
+        if std::mem::take(&mut self.has_room) {
+            world.sessions.free(self.session, dir);
+        }
+    }
+
+    /// The holder's node is gone, or as good as gone.
+    pub(super) fn die(&mut self, loss: Loss, dir: &Arc<str>, world: &mut World) {
+        self.claim().inspect(|claim| claim.void.store(true, Ordering::Release));
+        self.lose(loss, world);
+        self.stand_down(dir, world);
+        self.dead = true;
     }
 
     /// Tells a holder that its lock is lost.
@@ -367,6 +443,6 @@ impl Node {
         if let OwnWatch::Asked(watch) | OwnWatch::On(watch) = std::mem::replace(&mut self.own_watch, OwnWatch::Off) {
             session.forget(watch);
         }
-        self.ahead.unwatch(&mut Mail { session, dir, node: self.id });
+        self.ahead.unwatch(&mut Mail { session, dir, node: self.id, listing_is_coming: false });
     }
 }

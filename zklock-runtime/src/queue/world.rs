@@ -1,5 +1,6 @@
 //! What all of a client's queues share.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use super::rollover::RolloverStep;
 use super::{Contender, Marker};
 use crate::clock::Moment;
 use crate::session::{NodeId, Pool};
+use crate::signal::Signal;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -23,15 +25,27 @@ pub(super) enum Purpose {
     Query(u64),
 }
 
-/// A wake-up that has to wait until the engine's mutex is free, since a waker may run any code.
-pub(crate) type Deferred = Box<dyn FnOnce() + Send>;
+/// What has to wait until the engine's mutex is free, since wakers and log subscribers may run any code.
+#[derive(Default)]
+pub(crate) struct Deferred {
+    pub(crate) signals: Vec<Signal>,
+    pub(crate) chores: Vec<Box<dyn FnOnce() + Send>>,
+}
+
+impl Deferred {
+    /// Holders hear first. A subscriber that panics must not end the thread that tells them.
+    pub(crate) fn run(self) {
+        self.signals.iter().for_each(Signal::raise);
+        self.chores.into_iter().for_each(|chore| drop(catch_unwind(AssertUnwindSafe(chore))));
+    }
+}
 
 pub(super) struct World {
     pub(super) now: Moment,
     pub(super) identity: String,
     pub(super) sessions: Pool<Purpose>,
     pub(super) dirs: Dirs,
-    pub(super) deferred: Vec<Deferred>,
+    pub(super) deferred: Deferred,
     pub(super) next_warning: Moment,
 }
 
@@ -58,8 +72,11 @@ impl World {
     }
 
     fn announce(&mut self, claim: &Claim) {
-        let signal = claim.signal.clone();
-        self.deferred.push(Box::new(move || signal.raise()));
+        self.deferred.signals.push(claim.signal.clone());
+    }
+
+    pub(super) fn later(&mut self, chore: impl FnOnce() + Send + 'static) {
+        self.deferred.chores.push(Box::new(chore));
     }
 
     pub(super) fn warn_of_strangers(&mut self, dir: &str, own: Marker, listing: &[Contender]) {
@@ -67,11 +84,14 @@ impl World {
             && let Some(stranger) = listing.iter().find(|other| !own.is_same_family(other.marker))
         {
             self.next_warning = self.now + WARNING_INTERVAL;
-            tracing::warn!(
-                dir,
-                node = &*stranger.name,
-                "another kind of lock uses this path; zklock waits for it, but it may not wait for zklock"
-            );
+            let (dir, node) = (dir.to_owned(), stranger.name.to_string());
+            self.later(move || {
+                tracing::warn!(
+                    dir,
+                    node,
+                    "another kind of lock uses this path; zklock waits for it, but it may not wait for zklock"
+                );
+            });
         }
     }
 }

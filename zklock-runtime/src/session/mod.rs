@@ -52,6 +52,8 @@ pub(crate) struct Session<P> {
     /// `None` until negotiated, and on a store whose sessions never expire.
     timing: Option<Timing>,
     failed_dials: u32,
+    /// Servers given up as silent since the last prompt renewal. Perhaps they are all just slow.
+    silences: u32,
     jitter: fastrand::Rng,
     /// Why the link is down.
     pub(crate) trouble: String,
@@ -74,6 +76,7 @@ pub(crate) struct Session<P> {
     path_bytes: usize,
     /// Takes no more nodes, and is closed once it has none.
     retired: bool,
+    just_retired: bool,
 
     outbox: VecDeque<(Command, Option<P>)>,
     in_flight: VecDeque<InFlight<P>>,
@@ -89,6 +92,7 @@ impl<P: Clone> Session<P> {
             resumable: false,
             timing: None,
             failed_dials: 0,
+            silences: 0,
             jitter,
             trouble: "no answer yet".into(),
             outage: None,
@@ -103,6 +107,7 @@ impl<P: Clone> Session<P> {
             unblocked: false,
             path_bytes: 0,
             retired: false,
+            just_retired: false,
             outbox: VecDeque::new(),
             in_flight: VecDeque::new(),
             watches: BTreeMap::new(),
@@ -150,7 +155,17 @@ impl<P: Clone> Session<P> {
     }
 
     pub(crate) fn retire(&mut self) {
-        self.retired = true;
+        self.just_retired |= !std::mem::replace(&mut self.retired, true);
+    }
+
+    pub(crate) fn take_retirement(&mut self) -> bool {
+        std::mem::take(&mut self.just_retired)
+    }
+
+    /// Whether its released nodes are best left to the server's timer, because nobody is going to dial for them.
+    pub(crate) fn is_hopeless(&self, now: Moment, winding_down: bool) -> bool {
+        let has_timed_out = self.outage.is_some_and(|since| now >= since + self.tuning.session_timeout);
+        if self.link == Link::Idle { has_timed_out || winding_down } else { has_timed_out && winding_down }
     }
 
     pub(crate) fn send(&mut self, request: Request, purpose: P) {
@@ -245,6 +260,8 @@ impl<P: Clone> Session<P> {
         match reason {
             Reason::Sync => {
                 (self.synced, self.renewing) = (stamp, false);
+                // Deletes that were refused are asked for again at this pace.
+                self.unblocked |= self.retired;
                 if self.link == Link::CatchingUp && self.path_bytes == 0 {
                     self.become_ready();
                 }
@@ -252,6 +269,9 @@ impl<P: Clone> Session<P> {
             }
             Reason::Proof(node) => {
                 self.renewing = false;
+                if stamp.zip(self.timing).is_some_and(|(synced, timing)| now < synced + timing.patience()) {
+                    self.silences = 0;
+                }
                 match (answer, node) {
                     (Ok(_), _) => self.extend_lease(stamp, now),
                     (Err(Fault::NoNode | Fault::Refused(_)), Some(node)) => self.set_standing(node, None),
@@ -286,12 +306,20 @@ impl<P: Clone> Session<P> {
         }
     }
 
-    /// When the server will have kept silent for too long.
-    pub(crate) fn silent_at(&self) -> Moment {
+    /// When the server will have kept silent for too long. A fixed limit would never get through to a slow one.
+    fn silent_at(&self, now: Moment) -> Moment {
+        let doublings = self.silences.min(if self.has_lease_to_save(now) { 1 } else { 3 });
         match self.timing {
-            Some(timing) if !self.in_flight.is_empty() => self.last_heard + timing.patience(),
+            Some(timing) if !self.in_flight.is_empty() => self.last_heard + timing.patience() * (1 << doublings),
             _ => Moment::NEVER,
         }
+    }
+
+    /// Whether the link is to be given up now.
+    pub(crate) fn take_silence(&mut self, now: Moment) -> bool {
+        let is_silent = now >= self.silent_at(now);
+        self.silences = self.silences.saturating_add(is_silent.into());
+        is_silent
     }
 
     /// When the outage will have outlasted any lease.
@@ -309,7 +337,7 @@ impl<P: Clone> Session<P> {
         };
         let lapse = if self.lapse_reported { Moment::NEVER } else { self.lease.end() };
         let lost = Some(self.lost_at()).filter(|&lost| lost > now).unwrap_or(Moment::NEVER);
-        work.min(lapse).min(lost).min(self.silent_at())
+        work.min(lapse).min(lost).min(self.silent_at(now))
     }
 
     fn take_commands(&mut self, now: Moment, emit: &mut impl FnMut(Command)) {
@@ -333,6 +361,8 @@ impl<P: Clone> Session<P> {
             self.in_flight.extend(purpose.map(|purpose| InFlight { reason: Reason::Caller(purpose), stamp }));
             emit(command);
         }
+        trim(&mut self.outbox);
+        trim(&mut self.in_flight);
     }
 
     /// An idle session only syncs: the next lock's create is the write that completes the renewal.
@@ -356,8 +386,17 @@ impl<P: Clone> Session<P> {
 
     /// Short while a lease depends on finding a server that answers; then ever longer, for a network that is just slow.
     fn dial_patience(&self, now: Moment) -> Duration {
-        let timing = self.timing.unwrap_or(Timing(self.tuning.session_timeout));
+        let Tuning { session_timeout, connect_timeout, .. } = self.tuning;
+        // Before the first answer, a dead host must not use up the first call's time.
+        let timing = self.timing.unwrap_or(Timing(session_timeout.min(connect_timeout * 3)));
         let doublings = if self.has_lease_to_save(now) { 0 } else { self.failed_dials.saturating_sub(1).min(2) };
         timing.patience() * (1 << doublings)
+    }
+}
+
+/// Gives back the memory of a burst, once it is over.
+pub(crate) fn trim<T>(queue: &mut VecDeque<T>) {
+    if queue.is_empty() {
+        queue.shrink_to(64);
     }
 }

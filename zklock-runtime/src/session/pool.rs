@@ -18,6 +18,7 @@ const NAME_BYTES: usize = 64;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tuning {
     pub(crate) session_timeout: Duration,
+    pub(crate) connect_timeout: Duration,
     pub(crate) first_backoff: Duration,
     pub(crate) longest_backoff: Duration,
     pub(crate) max_sessions: usize,

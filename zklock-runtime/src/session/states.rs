@@ -1,9 +1,13 @@
 //! Connection states, for logs and dashboards.
 
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::mpsc::error::TryRecvError;
+
+use crate::signal::Listener;
 
 /// How a client stands with ZooKeeper. To learn whether a lock is still held, ask [`HeldLock`](crate::HeldLock).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,13 +24,22 @@ pub enum ConnectionState {
 }
 
 /// A [`Stream`](futures_core::Stream) of a client's states. See [`Client::states`](crate::Client::states).
-#[derive(Debug)]
-pub struct ConnectionStates(pub(crate) UnboundedReceiver<ConnectionState>);
+pub struct ConnectionStates {
+    /// Filled under the engine's mutex, to keep the order. It is never awaited, so no waker runs there.
+    pub(crate) states: UnboundedReceiver<ConnectionState>,
+    pub(crate) listener: Listener,
+}
 
 impl ConnectionStates {
     /// The next state, or `None` once the client has shut down. Cancel safe.
     pub async fn next(&mut self) -> Option<ConnectionState> {
-        self.0.recv().await
+        futures_util::StreamExt::next(self).await
+    }
+}
+
+impl fmt::Debug for ConnectionStates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ConnectionStates").finish_non_exhaustive()
     }
 }
 
@@ -34,6 +47,10 @@ impl futures_core::Stream for ConnectionStates {
     type Item = ConnectionState;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.0.poll_recv(cx)
+        self.listener.arm(cx);
+        match self.states.try_recv() {
+            Err(TryRecvError::Empty) => Poll::Pending,
+            next => Poll::Ready(next.ok()),
+        }
     }
 }

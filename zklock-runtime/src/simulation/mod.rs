@@ -61,12 +61,13 @@ impl Process {
     fn new(index: usize, clock: &SimClock, seed: u64) -> Self {
         let tuning = Tuning {
             session_timeout: SESSION_TIMEOUT,
+            connect_timeout: millis(4000),
             first_backoff: millis(50),
             longest_backoff: millis(1000),
             max_sessions: 2,
         };
         let (identity, root) = (format!("process {index}"), String::new());
-        let settings = Settings { identity, root, connect_timeout: millis(4000), linger: millis(20), tuning, seed };
+        let settings = Settings { identity, root, linger: millis(20), tuning, seed };
         let hub = Hub::driven("simulated", settings, Box::new(clock.clone()));
         Self {
             client: Client::with_hub(hub, String::new(), Wait::Forever, false),

@@ -46,7 +46,11 @@ impl Ensemble {
         last: Option<usize>,
         patience: Duration,
     ) -> Result<(Link, usize), Event> {
-        let mut connector = self.connector().map_err(Event::Refused)?;
+        // A file system can hang in the same outage, and this thread has leases to end.
+        let ensemble = self.clone();
+        let read = timeout(patience, tokio::task::spawn_blocking(move || ensemble.connector())).await;
+        let Ok(Ok(connector)) = read else { return Err(Event::Down("reading the credentials takes too long".into())) };
+        let mut connector = connector.map_err(Event::Refused)?;
         if let Some(session) = session {
             connector = connector.with_session(session);
         }
@@ -109,15 +113,17 @@ impl Ensemble {
                 Ok(Err(zk::Error::AuthFailed)) => {
                     return Err(Failure::Refused("the login failed; check the client's `sasl` or `digest`".into()));
                 }
-                Ok(Err(_)) => Failure::Unreachable("the connection was refused or closed".into()),
+                Ok(Err(_)) => {
+                    #[cfg(feature = "tls")]
+                    if let Some(tls) = &self.security.tls
+                        && let Some(refusal) = super::tls::diagnose(tls, host, addresses.clone(), patience).await
+                    {
+                        return Err(Failure::Refused(refusal));
+                    }
+                    Failure::Unreachable("the connection was refused or closed".into())
+                }
                 Err(_) => Failure::Unreachable(format!("no answer within {patience:?}")),
             };
-        }
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &self.security.tls
-            && let Some(refusal) = super::tls::diagnose(tls, host, addresses, patience).await
-        {
-            return Err(Failure::Refused(refusal));
         }
         Err(failure)
     }

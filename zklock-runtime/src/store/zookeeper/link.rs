@@ -1,6 +1,7 @@
 //! One connection to one server.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -15,6 +16,7 @@ use crate::error::{ErrorKind, LockError};
 use crate::store::{DIR_MARK, Event, Fault, NodeData, Reply, Request, WatchId};
 
 const CLOSE_LIMIT: Duration = Duration::from_secs(1);
+const EPHEMERAL_ON_LOCAL_SESSION: i32 = -120;
 
 type Response = Result<(Reply, Option<OneshotWatcher>), zk::Error>;
 
@@ -76,6 +78,9 @@ impl Link {
             }
             report(Event::Answer(answer));
         }
+        if self.pending.is_empty() {
+            self.pending.shrink_to(64);
+        }
         if ended || self.operations.client.state() != SessionState::SyncConnected {
             return Err("the connection broke".into());
         }
@@ -101,7 +106,7 @@ impl Link {
     pub(super) async fn close(self) {
         let Self { task, operations, pending, watchers, .. } = self;
         drop((operations, pending, watchers));
-        let _ = tokio::time::timeout(CLOSE_LIMIT, task).await;
+        let _ = tokio::time::timeout(CLOSE_LIMIT, AssertUnwindSafe(task).catch_unwind()).await;
     }
 }
 
@@ -173,6 +178,9 @@ fn fault(error: zk::Error) -> Result<Fault, String> {
         }
         zk::Error::BadArguments(_) => (ErrorKind::InvalidPath, "the server refuses the path; choose another"),
         zk::Error::Unimplemented => (ErrorKind::Config, "the server lacks an operation; use ZooKeeper 3.6 or later"),
+        zk::Error::UnexpectedErrorCode(EPHEMERAL_ON_LOCAL_SESSION) => {
+            (ErrorKind::Config, "the server allows no ephemeral nodes; set its `localSessionsUpgradingEnabled=true`")
+        }
         unknown => return Err(format!("the connection broke ({unknown})")),
     };
     Ok(Fault::Refused(LockError::new(kind, message)))

@@ -1,0 +1,67 @@
+//! The thread that tells holders of a loss keeps running whatever it meets. Alone in its process, since the subscriber
+//! is global.
+
+use std::process::Command;
+use std::time::Duration;
+
+use tracing_subscriber::Layer;
+use tracing_subscriber::layer::{Context, SubscriberExt};
+use zklock_runtime::{Client, ErrorKind};
+use zklock_tests::{Server, unique_path, within};
+
+fn client(address: &str, more: &str) -> Client {
+    let config = format!("[clients.c]\nconnect = {address:?}\nsession_timeout = \"6s\"\n{more}");
+    Client::new(&config.parse().unwrap(), "c").unwrap()
+}
+
+/// As a formatter does when its output has gone away.
+struct PanicsOnWarnings;
+
+impl<S: tracing::Subscriber> Layer<S> for PanicsOnWarnings {
+    fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
+        let is_ours = std::thread::current().name() == Some("zklock");
+        assert!(!is_ours || *event.metadata().level() > tracing::Level::WARN, "the log is broken");
+    }
+}
+
+#[tokio::test]
+async fn a_log_subscriber_that_panics_does_not_hide_a_loss() {
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(PanicsOnWarnings)).unwrap();
+    let proxy = Server::shared().await.proxy();
+    let lock = client(&proxy.address(), "").lock(unique_path("log"));
+    let guard = lock.acquire().await.unwrap();
+    proxy.silence();
+    within("the loss", guard.lost()).await;
+    drop(guard);
+    proxy.heal();
+    assert!(within("the lock again", lock.acquire()).await.is_ok());
+}
+
+#[tokio::test]
+async fn a_password_file_that_hangs_does_not_hide_a_loss() {
+    let (proxy, dir) = (Server::shared().await.proxy(), tempfile::tempdir().unwrap());
+    let file = dir.path().join("password");
+    std::fs::write(&file, "secret").unwrap();
+    let client = client(&proxy.address(), &format!("digest = {{ username = \"u\", password_file = {file:?} }}"));
+    let running = client.lock(unique_path("password")).run(async {
+        // Opening a pipe that nobody writes to blocks, as a file on a lost mount does.
+        std::fs::remove_file(&file).unwrap();
+        assert!(Command::new("mkfifo").arg(&file).status().unwrap().success());
+        proxy.reset();
+        tokio::time::sleep(Duration::MAX).await;
+    });
+    assert_eq!(within("the loss", running).await.unwrap_err().kind(), ErrorKind::Lost);
+}
+
+#[tokio::test]
+async fn a_release_gets_through_a_link_that_is_slower_than_the_limit_on_silence() {
+    let (server, path) = (Server::shared().await, unique_path("slow"));
+    let proxy = server.proxy();
+    let client = client(&proxy.address(), "");
+    let guard = client.lock(&path).acquire().await.unwrap();
+    proxy.delay(Duration::from_millis(400));
+    proxy.reset();
+    drop(guard);
+    server.observer().await.wait_for_children(&path, 0).await;
+    assert_eq!(proxy.sessions().len(), 1, "the node went by a delete, not by an expiry");
+}
