@@ -18,6 +18,8 @@
 mod ensemble;
 mod four_letter;
 pub mod java;
+#[cfg(doctest)]
+mod manual;
 mod observer;
 mod peer;
 mod port;

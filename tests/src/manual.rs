@@ -1,0 +1,26 @@
+//! Makes doctests of the Rust samples in the manual.
+
+#[doc = include_str!("../../README.md")]
+mod readme {}
+#[doc = include_str!("../../docs/architecture.md")]
+mod architecture {}
+#[doc = include_str!("../../docs/attribute.md")]
+mod attribute {}
+#[doc = include_str!("../../docs/cli.md")]
+mod cli {}
+#[doc = include_str!("../../docs/configuration.md")]
+mod configuration {}
+#[doc = include_str!("../../docs/curator.md")]
+mod curator {}
+#[doc = include_str!("../../docs/examples.md")]
+mod examples {}
+#[doc = include_str!("../../docs/guarantees.md")]
+mod guarantees {}
+#[doc = include_str!("../../docs/performance.md")]
+mod performance {}
+#[doc = include_str!("../../docs/security.md")]
+mod security {}
+#[doc = include_str!("../../docs/telemetry.md")]
+mod telemetry {}
+#[doc = include_str!("../../docs/testing.md")]
+mod testing {}
