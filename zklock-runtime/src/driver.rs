@@ -17,7 +17,7 @@ use crate::{os, thread};
 
 const EXIT_FLUSH_LIMIT: Duration = Duration::from_secs(1);
 /// Turns before the other clients on the thread get theirs.
-const TURNS_IN_A_ROW: usize = 16;
+const TURNS_IN_A_ROW: usize = 4;
 
 static HUBS: Mutex<Vec<Weak<Hub>>> = Mutex::new(Vec::new());
 static PROCESS: OnceLock<u32> = OnceLock::new();

@@ -16,6 +16,7 @@ use crate::session::Tuning;
 
 /// Long enough for a busy key to keep its directory from one call to the next.
 const DIR_LINGER: Duration = Duration::from_millis(200);
+const WATCH_DELAY: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -62,16 +63,17 @@ impl ClientConfig {
     }
 
     pub(crate) fn settings(&self) -> Settings {
-        // The in-process store has no timer to remove a directory later.
-        let (chroot, linger) = match &self.connect {
-            Some(Target::Servers { chroot, .. }) => (&*chroot.0, DIR_LINGER),
-            _ => ("", Duration::ZERO),
+        // The in-process store has no timer to do anything later.
+        let (chroot, linger, watch_delay) = match &self.connect {
+            Some(Target::Servers { chroot, .. }) => (&*chroot.0, DIR_LINGER, WATCH_DELAY),
+            _ => ("", Duration::ZERO, Duration::ZERO),
         };
         let host_and_pid = || format!("{}:{}", os::hostname().unwrap_or_else(|| "unknown".into()), std::process::id());
         Settings {
             identity: self.identity.clone().map_or_else(host_and_pid, |identity| identity.0),
             root: format!("{chroot}{}", self.namespace.0),
             linger,
+            watch_delay,
             tuning: Tuning {
                 session_timeout: self.session_timeout.0,
                 connect_timeout: self.connect_timeout.0,

@@ -13,10 +13,18 @@ use crate::path;
 use crate::session::{Session, trim};
 use crate::store::{Answer, DIR_MARK, Reply, Request};
 
-#[derive(Clone, Copy)]
-pub(super) enum SweepStep {
-    ReadMark,
-    Remove,
+/// After this many new keys in a row, the next one is expected to be new as well.
+const NEW_KEY_STREAK: u32 = 4;
+/// Directories removed in one request.
+const SWEEP_BATCH: usize = 64;
+
+/// A directory, as it was when it fell idle.
+pub(super) type Idle = (Arc<str>, u64);
+
+#[derive(Clone)]
+pub(super) enum Sweep {
+    ReadMark(Idle),
+    Remove(Vec<Idle>),
 }
 
 #[derive(Default)]
@@ -28,6 +36,7 @@ struct Dir {
     /// A guess that saves a request. Anybody may remove an empty directory at any moment.
     exists: bool,
     ever_requested: bool,
+    /// We made it, so nobody else is likely to be in it.
     ours: bool,
 }
 
@@ -36,13 +45,24 @@ pub(super) struct Dirs {
     root: String,
     pub(super) linger: Duration,
     known: BTreeMap<Arc<str>, Dir>,
-    idle: VecDeque<(Moment, Arc<str>, u64)>,
+    idle: VecDeque<(Moment, Idle)>,
+    /// Those to remove with a request each, since one that is in use would spoil a batch.
+    doubtful: Vec<Idle>,
     last_epoch: u64,
+    new_keys: u32,
 }
 
 impl Dirs {
     pub(super) fn new(root: String, linger: Duration) -> Self {
-        Self { root, linger, known: BTreeMap::new(), idle: VecDeque::new(), last_epoch: 0 }
+        Self {
+            root,
+            linger,
+            known: BTreeMap::new(),
+            idle: VecDeque::new(),
+            doubtful: Vec::new(),
+            last_epoch: 0,
+            new_keys: 0,
+        }
     }
 
     #[cfg(test)]
@@ -73,7 +93,7 @@ impl Dirs {
             if known.users > 0 || is_root {
                 return;
             } else if known.ever_requested {
-                return self.idle.push_back((now, dir.into(), known.epoch));
+                return self.idle.push_back((now, (dir.into(), known.epoch)));
             }
             self.known.remove(dir);
         }
@@ -99,45 +119,78 @@ impl Dirs {
         }
     }
 
+    /// Notes whether a key's own directory turned out to be new.
+    pub(super) fn on_key(&mut self, was_new: bool) {
+        self.new_keys = if was_new { self.new_keys.saturating_add(1) } else { 0 };
+    }
+
+    pub(super) fn expects_new_key(&self) -> bool {
+        self.new_keys >= NEW_KEY_STREAK
+    }
+
+    /// Somewhat after the first is due, so that a stream of them is removed in batches.
     pub(super) fn next_sweep(&self) -> Moment {
-        self.idle.front().map_or(Moment::NEVER, |(since, ..)| *since + self.linger)
+        match self.idle.front() {
+            _ if !self.doubtful.is_empty() => Moment::default(),
+            Some((since, _)) => *since + (self.linger + self.linger / 8),
+            None => Moment::NEVER,
+        }
+    }
+
+    /// The directory, unless it has been used since it fell idle.
+    fn still_idle(&mut self, (dir, epoch): &Idle) -> Option<&mut Dir> {
+        self.known.get_mut(dir).filter(|known| known.epoch == *epoch)
     }
 
     pub(super) fn sweep(&mut self, session: &mut Session<Purpose>, now: Moment) {
-        while self.next_sweep() <= now
-            && let Some((_, dir, epoch)) = self.idle.pop_front()
+        if now < self.next_sweep() {
+            return;
+        }
+        let mut ours = Vec::new();
+        while self.idle.front().is_some_and(|(since, _)| *since + self.linger <= now)
+            && let Some((_, idle)) = self.idle.pop_front()
         {
-            match self.known.get_mut(&dir).filter(|known| known.epoch == epoch) {
-                Some(known) if known.ours => {
-                    (known.exists, known.ours) = (false, false);
-                    session.send(Request::Delete(dir.clone()), Purpose::Sweep(dir, epoch, SweepStep::Remove));
-                }
-                Some(_) => {
-                    session.send(Request::Read(dir.clone(), None), Purpose::Sweep(dir, epoch, SweepStep::ReadMark))
-                }
+            match self.still_idle(&idle) {
+                Some(known) if known.ours => ours.push(idle),
+                Some(_) => session.send(Request::Read(idle.0.clone(), None), Purpose::Sweep(Sweep::ReadMark(idle))),
                 None => {}
             }
         }
         trim(&mut self.idle);
+        for batch in ours.chunks(SWEEP_BATCH).chain(std::mem::take(&mut self.doubtful).chunks(1)) {
+            let forget = |known: &mut Dir| (known.exists, known.ours) = (false, false);
+            let batch: Vec<_> =
+                batch.iter().filter(|idle| self.still_idle(idle).map(forget).is_some()).cloned().collect();
+            let request = match &batch[..] {
+                [] => continue,
+                [(dir, _)] => Request::Delete(dir.clone()),
+                _ => Request::DeleteAll(batch.iter().map(|(dir, _)| dir.clone()).collect()),
+            };
+            session.send(request, Purpose::Sweep(Sweep::Remove(batch)));
+        }
     }
 
-    pub(super) fn on_answer(&mut self, dir: Arc<str>, epoch: u64, step: SweepStep, answer: Answer) {
-        let Some(known) = self.known.get_mut(&dir).filter(|known| known.epoch == epoch) else { return };
-        if matches!((step, answer), (SweepStep::ReadMark, Ok(Reply::Node(node))) if node.data == DIR_MARK) {
-            known.ours = true;
-            return self.idle.push_front((Moment::default(), dir, epoch));
+    pub(super) fn on_answer(&mut self, sweep: Sweep, answer: Answer) {
+        match (sweep, answer) {
+            (Sweep::ReadMark(idle), Ok(Reply::Node(node))) if node.data == DIR_MARK => self.doubtful.push(idle),
+            (Sweep::ReadMark(idle), _) => self.drop_idle(&idle),
+            (Sweep::Remove(batch), Err(_)) if batch.len() > 1 => self.doubtful.extend(batch),
+            (Sweep::Remove(batch), _) => batch.iter().for_each(|idle| self.drop_idle(idle)),
         }
-        self.known.remove(&dir);
-        // The parent has been idle for as long as this one, so it is due at once or with the next in line.
-        if let Some(parent) = path::parent(&dir) {
-            self.leave(parent, Moment::default());
+    }
+
+    fn drop_idle(&mut self, idle: &Idle) {
+        if self.still_idle(idle).is_some() {
+            self.known.remove(&idle.0);
+            // The parent has been idle for as long as this one, so it is due at once or with the next in line.
+            path::parent(&idle.0).inspect(|parent| self.leave(parent, Moment::default()));
         }
     }
 
     /// A link broke, perhaps with sweeps in flight.
     pub(super) fn sweep_again(&mut self) {
         let unused = self.known.iter().filter(|(dir, known)| known.users == 0 && !self.is_root(dir));
-        self.idle = unused.map(|(dir, known)| (Moment::default(), dir.clone(), known.epoch)).collect();
+        self.idle = unused.map(|(dir, known)| (Moment::default(), (dir.clone(), known.epoch))).collect();
     }
 }
 

@@ -29,7 +29,7 @@ pub(crate) use self::world::Deferred;
 use self::world::{Purpose, World};
 use crate::clock::Moment;
 use crate::error::{ErrorKind, LockError};
-use crate::session::{ConnectionState, Pool, Session, Timing, Tuning};
+use crate::session::{ConnectionState, Pool, Session, Timing, Tuning, trim};
 use crate::store::{Command, Event, Request, SessionId};
 
 /// How often waiters are checked against `connect_timeout` during an outage.
@@ -41,6 +41,9 @@ pub(crate) struct Settings {
     pub(crate) root: String,
     /// How long an unused directory is kept for the next call.
     pub(crate) linger: Duration,
+    /// How long a body on a free lock runs before its node is watched. One that ends sooner saves the request, and
+    /// could not have had its answer anyway.
+    pub(crate) watch_delay: Duration,
     pub(crate) tuning: Tuning,
     pub(crate) seed: u64,
 }
@@ -70,6 +73,8 @@ impl Engine {
             identity: settings.identity,
             sessions: Pool::new(settings.tuning, settings.seed),
             dirs: Dirs::new(settings.root, settings.linger),
+            watch_delay: settings.watch_delay,
+            reminders: VecDeque::new(),
             deferred: Deferred::default(),
             next_warning: Moment::default(),
         };
@@ -191,7 +196,7 @@ impl Engine {
                 Some((Purpose::Rollover(dir, step), answer)) => {
                     self.on_line(&dir, |line, world| line.on_rollover_answer(id, step, answer, world));
                 }
-                Some((Purpose::Sweep(dir, epoch, step), answer)) => self.world.dirs.on_answer(dir, epoch, step, answer),
+                Some((Purpose::Sweep(sweep), answer)) => self.world.dirs.on_answer(sweep, answer),
                 Some((Purpose::Query(query), answer)) => self.queries.on_answer(query, answer, &mut self.world),
                 None => {}
             },
@@ -292,6 +297,9 @@ impl Engine {
         if self.next_scan() <= now {
             self.scan_outages();
         }
+        let due = self.world.reminders.partition_point(|(at, _)| *at <= now);
+        self.changed.extend(self.world.reminders.drain(..due).map(|(_, dir)| dir));
+        trim(&mut self.world.reminders);
         self.advance();
         if let Some((_, session)) = self.world.sessions.any_ready() {
             self.world.dirs.sweep(session, now);
@@ -302,9 +310,15 @@ impl Engine {
 
     /// When [`Self::take_commands`] is due even if no event comes.
     pub(crate) fn next_turn(&mut self) -> Moment {
+        let reminder = self.world.reminders.front().map_or(Moment::NEVER, |(at, _)| *at);
         let sweep =
             if self.world.sessions.any_ready().is_some() { self.world.dirs.next_sweep() } else { Moment::NEVER };
-        self.world.sessions.next_turn(self.world.now, self.is_shutting_down()).min(sweep).min(self.next_scan())
+        self.world
+            .sessions
+            .next_turn(self.world.now, self.is_shutting_down())
+            .min(sweep)
+            .min(reminder)
+            .min(self.next_scan())
     }
 
     fn next_scan(&mut self) -> Moment {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::ahead::{Ahead, Obstacle};
 use super::claim::{Claim, ClaimId, Grant, Loss, Patience, Refusal};
+use super::dirs::Dirs;
 use super::world::{Purpose, World};
 use super::{Contender, Kind, Marker, REVOKE, contender};
 use crate::clock::Moment;
@@ -23,6 +24,7 @@ const REFUSED_DELETE_PAUSE: Duration = Duration::from_secs(1);
 pub(super) enum NodeStep {
     MakeDir(Arc<str>),
     Create,
+    CreateFirst,
     Find,
     List,
     WatchDir,
@@ -195,18 +197,15 @@ impl Node {
         }
         let listing_is_coming = position.lists == Some(self.session);
         let mail = &mut Mail { session: world.sessions.ready(self.session)?, dir, node: self.id, listing_is_coming };
-        let claim = match (&self.stage, self.claim()) {
+        let (claim, rests) = match (&self.stage, self.claim()) {
             (Stage::Unsent { rebuild }, Some(claim)) if position.may_create => {
-                // Directories, node and listing go out together: one round trip, for a known key or a new one.
-                for (dir, request) in world.dirs.make(dir, *rebuild) {
-                    mail.send(request, NodeStep::MakeDir(dir));
-                }
-                mail.send(Request::Create(path::join(dir, &self.prefix)), NodeStep::Create);
                 // Behind a waiter of our own there is time, and one later listing serves several nodes.
-                if !position.behind_waiter || claim.patience == Patience::Try {
-                    self.ahead.list(mail);
-                }
-                self.stage = Stage::Creating { denied: None };
+                self.create(
+                    *rebuild,
+                    !position.behind_waiter || claim.patience == Patience::Try,
+                    &mut world.dirs,
+                    mail,
+                );
                 return None;
             }
             (Stage::Unsure { looking: false }, _) => {
@@ -221,29 +220,42 @@ impl Node {
                 return None;
             }
             (Stage::Placed(own), Some(claim)) if !self.dead => {
-                let claim = claim.clone();
-                if self.own_watch == OwnWatch::Off {
-                    let read = |watch| Request::Read(path::join(dir, &own.name), watch);
-                    self.own_watch = OwnWatch::Asked(mail.watch(read, NodeStep::WatchOwn));
-                }
                 // Only our first waiter follows other clients' nodes. Those that have to wait for it anyway can rest.
                 let rests = position.scout.is_some_and(|(sequence, marker)| {
                     sequence < own.sequence && self.kind.minds(marker) && !matches!(self.kind, Kind::Permit(_))
                 });
-                (claim.outcome().is_none() && (!rests || claim.patience == Patience::Try)).then_some(claim)?
+                (claim.clone(), rests)
             }
             _ => return None,
         };
 
         let waits = claim.patience != Patience::Try;
-        self.ahead.follow(self.kind, waits, claim.patience == Patience::Limited, mail);
-        if !self.ahead.admits(self.kind) {
-            let holder = self.ahead.holder(&world.identity).filter(|_| !waits)?;
-            return Some(Refusal::Busy(Some(holder.to_owned())));
+        let mut grant = None;
+        if claim.outcome().is_none() && !(rests && waits) {
+            self.ahead.follow(self.kind, waits, claim.patience == Patience::Limited, mail);
+            if !self.ahead.admits(self.kind) {
+                if let Some(holder) = self.ahead.holder(&world.identity).filter(|_| !waits) {
+                    return Some(Refusal::Busy(Some(holder.to_owned())));
+                }
+            } else if just_listed || matches!(self.own_watch, OwnWatch::On(_)) {
+                // Without a fresh listing, only the silence of our own watch says that the node is still there.
+                let lease = mail.session.lease_for_grant(world.now).cloned();
+                grant = self.token.zip(lease).map(|(token, lease)| Grant { token, lease });
+            }
         }
-        // Without a fresh listing, only the silence of our own watch says that the node is still there.
-        if just_listed || matches!(self.own_watch, OwnWatch::On(_)) {
-            let grant = Grant { token: self.token?, lease: mail.session.lease_for_grant(world.now)?.clone() };
+
+        if let (OwnWatch::Off, Stage::Placed(own)) = (self.own_watch, &self.stage) {
+            let first_granted = self.first_granted.or(grant.is_some().then_some(world.now));
+            let is_held = grant.is_some() || claim.outcome().is_some();
+            match first_granted.map(|at| at + world.watch_delay).filter(|&due| is_held && world.now < due) {
+                Some(due) => world.reminders.extend(grant.is_some().then(|| (due, dir.clone()))),
+                None => {
+                    let read = |watch| Request::Read(path::join(dir, &own.name), watch);
+                    self.own_watch = OwnWatch::Asked(mail.watch(read, NodeStep::WatchOwn));
+                }
+            }
+        }
+        if let Some(grant) = grant {
             self.first_granted.get_or_insert(world.now);
             if self.revoked {
                 world.revoke(&claim);
@@ -251,6 +263,21 @@ impl Node {
             world.decide(&claim, Ok(grant));
         }
         None
+    }
+
+    /// Directories, node and listing go out together: one round trip, for a known key or a new one.
+    fn create(&mut self, rebuild: bool, with_listing: bool, dirs: &mut Dirs, mail: &mut Mail<'_>) {
+        let (missing, prefix) = (dirs.make(mail.dir, rebuild), path::join(mail.dir, &self.prefix));
+        self.stage = Stage::Creating { denied: None };
+        // A stream of new keys needs one request each instead of three, at a second round trip for a wrong guess.
+        if missing.len() == 1 && !rebuild && dirs.expects_new_key() && mail.session.is_loaded() {
+            return mail.send(Request::CreateFirst { dir: mail.dir.clone(), prefix }, NodeStep::CreateFirst);
+        }
+        missing.into_iter().for_each(|(dir, request)| mail.send(request, NodeStep::MakeDir(dir)));
+        mail.send(Request::Create(prefix), NodeStep::Create);
+        if with_listing {
+            self.ahead.list(mail);
+        }
     }
 
     pub(super) fn on_answer(
@@ -261,7 +288,9 @@ impl Node {
         world: &mut World,
     ) -> Option<Finding> {
         match step {
-            NodeStep::MakeDir(_) | NodeStep::Create => self.on_create_answer(dir, step, answer, world),
+            NodeStep::MakeDir(_) | NodeStep::Create | NodeStep::CreateFirst => {
+                self.on_create_answer(dir, step, answer, world)
+            }
             NodeStep::Find => self.on_find_answer(dir, answer, world),
             NodeStep::Delete => match (answer, std::mem::replace(&mut self.stage, Stage::Gone)) {
                 (Err(Fault::Refused(error)), Stage::Deleting(own)) => {
@@ -299,6 +328,10 @@ impl Node {
         world: &mut World,
     ) -> Option<Finding> {
         let Stage::Creating { denied } = &mut self.stage else { return None };
+        let is_first = matches!(step, NodeStep::CreateFirst);
+        if is_first || matches!(&step, NodeStep::MakeDir(made) if made == dir) {
+            world.dirs.on_key(answer.is_ok());
+        }
         match (step, answer) {
             (NodeStep::MakeDir(made), answer) => {
                 // The server checks the ACL first, so an existing directory may be refused too. A refusal counts only
@@ -315,14 +348,20 @@ impl Node {
                 None
             }
             (_, Ok(Reply::Created { sequence, zxid })) => {
-                self.token = Some(zxid);
+                self.token = zxid;
+                if is_first {
+                    // The directory is as old as the node, so nobody can be ahead.
+                    world.dirs.on_made(dir);
+                    self.on_listing(Vec::new());
+                }
                 let name = format!("{}{sequence:010}", self.prefix).into();
                 self.place(dir, Contender { name, marker: self.kind.marker(), sequence }, world)
             }
             (_, failure) => {
                 let refusal = if let Err(Fault::Refused(error)) = failure { Some(error) } else { denied.take() };
                 self.stage = Stage::Unsent { rebuild: true };
-                refusal.map(Finding::Refused)
+                // A multi does not tell whether the directory was refused only because it exists.
+                refusal.filter(|_| !is_first).map(Finding::Refused)
             }
         }
     }

@@ -1,12 +1,13 @@
 //! What all of a client's queues share.
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::claim::{Claim, Grant, Loss, Refusal};
-use super::dirs::{Dirs, SweepStep};
+use super::dirs::{Dirs, Sweep};
 use super::node::NodeStep;
 use super::rollover::RolloverStep;
 use super::{Contender, Marker};
@@ -21,7 +22,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 pub(super) enum Purpose {
     Node(Arc<str>, NodeId, NodeStep),
     Rollover(Arc<str>, RolloverStep),
-    Sweep(Arc<str>, u64, SweepStep),
+    Sweep(Sweep),
     Query(u64),
 }
 
@@ -45,6 +46,9 @@ pub(super) struct World {
     pub(super) identity: String,
     pub(super) sessions: Pool<Purpose>,
     pub(super) dirs: Dirs,
+    pub(super) watch_delay: Duration,
+    /// When to look at a line again, because a holder's watch is due.
+    pub(super) reminders: VecDeque<(Moment, Arc<str>)>,
     pub(super) deferred: Deferred,
     pub(super) next_warning: Moment,
 }

@@ -18,6 +18,7 @@ use crate::store::{Answer, Command, Fault, Request, WatchId};
 
 /// Requests in flight at once. The rest wait here, where a renewal can overtake them.
 const WINDOW: usize = 512;
+const LOADED: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Link {
@@ -118,6 +119,11 @@ impl<P: Clone> Session<P> {
     /// Requests may be sent only while this holds. When it ends, they and all watches are forgotten.
     pub(crate) fn is_ready(&self) -> bool {
         self.link == Link::Ready
+    }
+
+    /// Whether so many requests are under way that their number matters more than one round trip.
+    pub(crate) fn is_loaded(&self) -> bool {
+        self.in_flight.len() + self.outbox.len() >= LOADED
     }
 
     pub(crate) fn outage(&self) -> Option<Moment> {
@@ -356,7 +362,8 @@ impl<P: Clone> Session<P> {
         while self.in_flight.len() < WINDOW
             && let Some((command, purpose)) = self.outbox.pop_front()
         {
-            let writes = matches!(command, Command::Send(Request::Create(_) | Request::Delete(_)));
+            let writes =
+                matches!(command, Command::Send(Request::Create(_) | Request::CreateFirst { .. } | Request::Delete(_)));
             let stamp = self.synced.filter(|_| writes);
             self.in_flight.extend(purpose.map(|purpose| InFlight { reason: Reason::Caller(purpose), stamp }));
             emit(command);

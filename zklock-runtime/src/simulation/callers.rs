@@ -24,6 +24,7 @@ enum Shape {
     Fifo,
     Batched,
     List,
+    ManyKeys,
     ReadWrite,
     Semaphore,
 }
@@ -31,9 +32,9 @@ enum Shape {
 /// Gives whether a Curator client takes part.
 pub(super) fn spawn(stage: &Stage, clients: &[Client], rng: &mut Rng) -> bool {
     // Few shapes in one schedule make for more contention.
-    let all = [Shape::Fifo, Shape::Batched, Shape::List, Shape::ReadWrite, Shape::Semaphore];
+    let all = [Shape::Fifo, Shape::Batched, Shape::List, Shape::ManyKeys, Shape::ReadWrite, Shape::Semaphore];
     let shapes: Vec<_> = (0..rng.usize(1..4)).map(|_| all[rng.usize(..all.len())]).collect();
-    let callers = if rng.u8(..20) == 0 { 40 } else { rng.usize(2..10) };
+    let callers = if rng.u8(..12) == 0 { 40 } else { rng.usize(2..10) };
     for _ in 0..callers {
         let process = rng.usize(..clients.len());
         let caller = Caller { stage: stage.clone(), client: clients[process].clone(), process };
@@ -61,7 +62,7 @@ struct Caller {
 
 struct Call {
     lock: Lock,
-    paths: Vec<&'static str>,
+    paths: Vec<String>,
     kind: Kind,
     batched: bool,
     number: u64,
@@ -77,12 +78,13 @@ impl Caller {
     }
 
     fn plan(&self, shape: Shape, rng: &mut Rng) -> Call {
-        let mut mutex = || ["/app/m/1", "/app/m/1", "/app/m/2"][rng.usize(..3)];
+        let mut mutex = || format!("/app/m/{}", rng.u8(..3) / 2);
         let (paths, kind) = match shape {
             Shape::Fifo | Shape::Batched => (vec![mutex()], Kind::Mutex),
             Shape::List => (vec![mutex(), mutex()], Kind::Mutex),
-            Shape::ReadWrite => (vec![READ_WRITE], if rng.bool() { Kind::Read } else { Kind::Write }),
-            Shape::Semaphore => (vec!["/app/pool"], Kind::Permit(2)),
+            Shape::ManyKeys => (vec![format!("/app/k/{}", rng.u8(..60))], Kind::Mutex),
+            Shape::ReadWrite => (vec![READ_WRITE.into()], if rng.bool() { Kind::Read } else { Kind::Write }),
+            Shape::Semaphore => (vec!["/app/pool".into()], Kind::Permit(2)),
         };
         let (lock, batched) = (self.client.lock_all(&paths), matches!(shape, Shape::Batched));
         let lock = match kind {
@@ -175,7 +177,7 @@ impl Caller {
         if locks.len() > 1 {
             ledger.count("list");
         } else if self.stage.weather <= Weather::Resets && matches!(call.kind, Kind::Mutex | Kind::Write) {
-            ledger.check_local_order(self.process, call.paths[0], call.number);
+            ledger.check_local_order(self.process, &call.paths[0], call.number);
         }
         let stay = |lock: &HeldLock| Stay {
             path: lock.path().into(),
@@ -205,7 +207,7 @@ impl Caller {
 async fn downgrade(stage: Stage, mut rng: Rng) {
     let apply = |request| stage.network.borrow_mut().tree.apply(RIVAL, "curator", request);
     stage.clock.sleep(millis(rng.u64(..30))).await;
-    let Ok(Reply::Created { sequence, zxid }) =
+    let Ok(Reply::Created { sequence, zxid: Some(zxid) }) =
         apply(Request::Create(format!("{READ_WRITE}/_c_rival-__WRIT__").into()))
     else {
         return;

@@ -67,7 +67,7 @@ impl Process {
             max_sessions: 2,
         };
         let (identity, root) = (format!("process {index}"), String::new());
-        let settings = Settings { identity, root, linger: millis(20), tuning, seed };
+        let settings = Settings { identity, root, linger: millis(20), watch_delay: millis(1), tuning, seed };
         let hub = Hub::driven("simulated", settings, Box::new(clock.clone()));
         Self {
             client: Client::with_hub(hub, String::new(), Wait::Forever, false),
@@ -158,7 +158,14 @@ fn simulate(seed: u64, weather: Weather) -> Tally {
         stage.executor.spawn(false, async move { client.shutdown(HORIZON / 2).await.unwrap() });
     }
     stage.run(&mut processes, &mut rng, "a shutdown never ended", |_| stage.executor.is_empty());
-    stage.ledger.borrow().tally.clone()
+    stage
+        .ledger
+        .borrow()
+        .tally
+        .iter()
+        .chain(&stage.network.borrow().tally)
+        .map(|(what, n)| (what.clone(), *n))
+        .collect()
 }
 
 fn simulate_many(weather: Weather) -> Tally {
@@ -175,7 +182,8 @@ fn simulate_many(weather: Weather) -> Tally {
 
 fn assert_reached(tally: &Tally, outcomes: &[&str]) {
     let kinds = ["Mutex", "Read", "Write", "Permit", "batch shared", "list", "re-entry", "scope", "guard"];
-    for outcome in kinds.iter().chain(outcomes) {
+    let multis = ["first create done", "first create failed", "batch removal done", "batch removal failed"];
+    for outcome in kinds.iter().chain(&multis).chain(outcomes) {
         assert!(tally.contains_key(*outcome), "no schedule reached {outcome}");
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::SESSION_TIMEOUT;
+use super::ledger::Tally;
 use crate::clock::Moment;
 use crate::queue::REVOKE;
 use crate::store::tree::{Owner, Tree};
@@ -34,6 +35,7 @@ pub(super) struct Network {
     pub(super) sabotaged: BTreeSet<i64>,
     /// The tokens of nodes that were given a number too near the counter's end.
     pub(super) unusable: BTreeSet<i64>,
+    pub(super) tally: Tally,
     rng: Rng,
     links: BTreeMap<(usize, SessionId), Link>,
     expiries: BTreeMap<Owner, Moment>,
@@ -59,8 +61,8 @@ fn post<T>(wire: &mut VecDeque<(Moment, T)>, message: T, now: Moment, rng: &mut 
 
 impl Network {
     pub(super) fn new(rng: Rng) -> Self {
-        let (sabotaged, unusable, links, expiries, outages) = Default::default();
-        Self { tree: Tree::new(), sabotaged, unusable, rng, links, expiries, outages, last_owner: 0 }
+        let (sabotaged, unusable, tally, links, expiries, outages) = Default::default();
+        Self { tree: Tree::new(), sabotaged, unusable, tally, rng, links, expiries, outages, last_owner: 0 }
     }
 
     pub(super) fn send(&mut self, process: usize, session: SessionId, command: Command, now: Moment) {
@@ -99,8 +101,16 @@ impl Network {
     }
 
     fn apply(&mut self, owner: Owner, request: Request) -> Event {
+        let multi = match request {
+            Request::CreateFirst { .. } => Some("first create"),
+            Request::DeleteAll(_) => Some("batch removal"),
+            _ => None,
+        };
         let answer = self.tree.apply(owner, "simulated", request);
-        if let Ok(crate::store::Reply::Created { sequence, zxid }) = answer
+        if let Some(multi) = multi {
+            *self.tally.entry(format!("{multi} {}", if answer.is_ok() { "done" } else { "failed" })).or_default() += 1;
+        }
+        if let Ok(crate::store::Reply::Created { sequence, zxid: Some(zxid) }) = answer
             && sequence >= i64::from(i32::MAX) - 100
         {
             self.unusable.insert(zxid);

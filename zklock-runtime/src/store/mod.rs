@@ -45,16 +45,27 @@ pub(crate) enum Request {
     },
     /// Creates an ephemeral, sequential node from this prefix, holding the client's identity.
     Create(Arc<str>),
+    /// Makes a new directory and creates the first node in it, or does neither.
+    CreateFirst {
+        dir: Arc<str>,
+        prefix: Arc<str>,
+    },
     List(Arc<str>, Option<WatchId>),
     Read(Arc<str>, Option<WatchId>),
     Write(Arc<str>, &'static [u8]),
     Delete(Arc<str>),
+    /// Deletes all of them or none.
+    DeleteAll(Vec<Arc<str>>),
 }
 
 #[derive(Debug)]
 pub(crate) enum Reply {
     Done,
-    Created { sequence: i64, zxid: i64 },
+    /// Some servers give no zxid within a multi.
+    Created {
+        sequence: i64,
+        zxid: Option<i64>,
+    },
     Children(Vec<String>),
     Node(NodeData),
 }

@@ -45,7 +45,11 @@ impl Tree {
             Request::Create(prefix) => {
                 let sequence = self.node(split(&prefix).0)?.next_sequence;
                 self.create(format!("{prefix}{sequence:010}").into(), identity.as_bytes(), owner)?;
-                Ok(Reply::Created { sequence, zxid: self.zxid })
+                Ok(Reply::Created { sequence, zxid: Some(self.zxid) })
+            }
+            Request::CreateFirst { dir, prefix } => {
+                self.create(dir, DIR_MARK, 0)?;
+                self.apply(owner, identity, Request::Create(prefix))
             }
             Request::List(path, watch) => {
                 let node = self.watch(path, owner, watch, |node| &mut node.child_watches)?;
@@ -62,6 +66,10 @@ impl Tree {
                 Ok(Reply::Done)
             }
             Request::Delete(path) => self.delete(&path).map(|()| Reply::Done),
+            Request::DeleteAll(paths) => {
+                paths.iter().try_for_each(|path| self.check_empty(path))?;
+                paths.iter().try_for_each(|path| self.delete(path)).map(|()| Reply::Done)
+            }
         }
     }
 
@@ -92,10 +100,12 @@ impl Tree {
         ephemerals
     }
 
+    fn check_empty(&mut self, path: &str) -> Result<(), Fault> {
+        self.node(path)?.children.is_empty().then_some(()).ok_or(Fault::NotEmpty)
+    }
+
     pub(crate) fn delete(&mut self, path: &str) -> Result<(), Fault> {
-        if !self.node(path)?.children.is_empty() {
-            return Err(Fault::NotEmpty);
-        }
+        self.check_empty(path)?;
         if let Some(node) = self.nodes.remove(path) {
             self.fire(node.data_watches, true);
             self.fire(node.child_watches, true);

@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::future::{AbortHandle, Abortable, BoxFuture, MaybeDone, abortable, maybe_done};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use zookeeper_client::MultiWriteResult::Create;
 use zookeeper_client::{self as zk, CreateMode, OneshotWatcher, SessionState};
 
 use super::Ensemble;
@@ -137,7 +138,19 @@ impl Operations {
             Request::Create(prefix) => {
                 let options = options(CreateMode::EphemeralSequential);
                 let (stat, sequence) = client.create(&prefix, ensemble.identity.as_bytes(), &options).await?;
-                return Ok((Reply::Created { sequence: sequence.into_i64(), zxid: stat.czxid }, None));
+                return Ok((Reply::Created { sequence: sequence.into_i64(), zxid: Some(stat.czxid) }, None));
+            }
+            Request::CreateFirst { dir, prefix } => {
+                let mut multi = client.new_multi_writer();
+                multi.add_create(&dir, DIR_MARK, &options(CreateMode::Container))?;
+                multi.add_create(&prefix, ensemble.identity.as_bytes(), &options(CreateMode::EphemeralSequential))?;
+                // Within a multi only the container has a valid stat, and one transaction has one zxid.
+                let [Create { stat, .. }, Create { path, .. }] = &multi.commit().await?[..] else {
+                    return Err(zk::Error::MarshallingError);
+                };
+                let sequence = path.strip_prefix(&*prefix).and_then(|number| number.parse().ok());
+                let zxid = (!stat.is_invalid()).then_some(stat.czxid);
+                return Ok((Reply::Created { sequence: sequence.ok_or(zk::Error::MarshallingError)?, zxid }, None));
             }
             Request::List(path, None) => return Ok((Reply::Children(client.list_children(&path).await?), None)),
             Request::List(path, Some(_)) => {
@@ -154,6 +167,11 @@ impl Operations {
             }
             Request::Write(path, data) => drop(client.set_data(&path, data, None).await?),
             Request::Delete(path) => client.delete(&path, None).await?,
+            Request::DeleteAll(paths) => {
+                let mut multi = client.new_multi_writer();
+                paths.iter().try_for_each(|path| multi.add_delete(path, None))?;
+                multi.commit().await?;
+            }
         }
         Ok((Reply::Done, None))
     }
