@@ -84,7 +84,7 @@ pub(crate) fn parent(path: &str) -> Option<&str> {
 }
 
 fn check(mut path: String) -> Result<Arc<str>, LockError> {
-    if path.contains("/.") {
+    if path.as_bytes().contains(&b'.') {
         let encode_dots = |segment| match segment {
             "." => "%2E",
             ".." => "%2E%2E",
@@ -99,10 +99,11 @@ fn check(mut path: String) -> Result<Arc<str>, LockError> {
     let Some(segments) = path.strip_prefix('/') else {
         return Err(invalid(&path, "the path must start with `/`"));
     };
-    for segment in segments.split('/') {
+    for segment in segments.as_bytes().split(|&byte| byte == b'/') {
+        let ends_in_a_long_number = segment.iter().rev().take_while(|byte| byte.is_ascii_digit()).count() >= 9;
         if segment.is_empty() {
             return Err(invalid(&path, "the path has an empty segment; remove the doubled or trailing `/`"));
-        } else if Contender::parse(segment).is_some() {
+        } else if ends_in_a_long_number && Contender::parse(&String::from_utf8_lossy(segment)).is_some() {
             return Err(invalid(&path, "a segment reads like a contender's node; put some text after its number"));
         }
     }
@@ -126,6 +127,9 @@ impl Write for Encoder<'_> {
 }
 
 fn push_encoded(path: &mut String, text: &str, keep_slashes: bool) {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && (byte != b'/' || keep_slashes)) {
+        return path.push_str(text);
+    }
     for c in text.chars() {
         if server_refuses(c) || (c == '/' && !keep_slashes) {
             for byte in c.encode_utf8(&mut [0; 4]).bytes() {

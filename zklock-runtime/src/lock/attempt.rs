@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::{AcquireError, OwnedSemaphorePermit};
 
 use super::chain::{ALL_TURNS, Chain, Entry, Hold, Slot};
-use super::plan::{GATE, LEASES, Plan, Wait};
+use super::plan::{GATE, LEASES, PerPath, Plan, Wait};
 use crate::client::Client;
 use crate::error::{ErrorKind, LockError};
 use crate::hub::Ticket;
@@ -41,10 +41,10 @@ pub(super) struct Attempt {
     /// A guard may outlive the body that took it, so it joins the chain only if it re-enters.
     is_guard: bool,
     /// The distinct paths in byte order. Everybody takes them so, which rules out a deadlock between lists.
-    order: Vec<Arc<str>>,
-    slots: Vec<Slot>,
+    order: PerPath<Arc<str>>,
+    slots: PerPath<Slot>,
     step: Option<Step>,
-    holds: Vec<Hold>,
+    holds: PerPath<Hold>,
     outer: Chain,
 }
 
@@ -54,7 +54,7 @@ impl Attempt {
         order.sort_unstable();
         order.dedup();
         let wait = plan.wait.unwrap_or(client.0.default_wait);
-        let (slots, holds) = (Vec::with_capacity(order.len()), Vec::with_capacity(order.len()));
+        let (slots, holds) = Default::default();
         Self { client, plan, wait, is_guard, order, slots, step: None, holds, outer }
     }
 
@@ -136,7 +136,7 @@ impl Attempt {
     fn enter(&mut self) -> Arc<Entry> {
         use std::mem::take;
         let joins = !self.is_guard || self.holds.iter().any(|hold| matches!(hold, Hold::Turn(_)));
-        let outer = if joins { take(&mut self.outer) } else { Vec::new() };
+        let outer = if joins { take(&mut self.outer) } else { Chain::new() };
         Entry::new(self.client.clone(), take(&mut self.plan), take(&mut self.slots), take(&mut self.holds), outer)
     }
 
@@ -148,15 +148,15 @@ impl Attempt {
                 return Poll::Ready(turn);
             }
             let Some(held) = self.held_by_chain(path) else { return Poll::Ready(Err(self.overdue())) };
-            if let Some(error) = held.loss(self.client.0.hub.clock.now()) {
-                return Poll::Ready(Err(error));
-            }
             let count = if self.plan.kind == Kind::Read { 1 } else { ALL_TURNS };
-            match held.turns().try_acquire_many_owned(count) {
-                Ok(turn) => return Poll::Ready(Ok(turn)),
-                Err(_) if self.patience() == Patience::Try => return Poll::Ready(Err(self.overdue())),
-                Err(_) => self.step = Some(Step::Turn(Box::pin(held.turns().acquire_many_owned(count)))),
+            if let Ok(turn) = held.turns().try_acquire_many_owned(count) {
+                return Poll::Ready(Ok(turn));
+            } else if let Some(error) = held.loss(self.client.0.hub.clock.now()) {
+                return Poll::Ready(Err(error));
+            } else if self.patience() == Patience::Try {
+                return Poll::Ready(Err(self.overdue()));
             }
+            self.step = Some(Step::Turn(Box::pin(held.turns().acquire_many_owned(count))));
         }
     }
 

@@ -5,24 +5,25 @@
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::Wake;
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::plan::{OnLost, Plan};
+use super::plan::{OnLost, PerPath, Plan};
 use crate::client::Client;
 use crate::clock::{Alarm, Moment};
 use crate::error::{ErrorKind, LockError};
 use crate::hub::Ticket;
 use crate::queue::{Claim, Kind, Loss};
-use crate::signal::{Listener, Signal};
+use crate::signal::{Listener, Signal, lock};
 
 /// A reader takes one of a slot's turns, and any other re-entry takes them all.
 pub(super) const ALL_TURNS: u32 = 1 << 28;
 
-pub(super) type Chain = Vec<Arc<Entry>>;
+pub(super) type Chain = SmallVec<[Arc<Entry>; 2]>;
 
 thread_local! {
     /// The entry whose body is being polled. A task that runs inside that poll, as in a `LocalSet`, inherits nothing.
@@ -32,7 +33,7 @@ thread_local! {
 pub(super) fn current() -> Chain {
     let chain = CURRENT.try_with(|current| match &*current.borrow() {
         Some((entry, task)) if *task == tokio::task::try_id() => entry.chain(),
-        _ => Vec::new(),
+        _ => Chain::new(),
     });
     chain.unwrap_or_default()
 }
@@ -89,16 +90,16 @@ pub(super) enum Hold {
 pub(super) struct View {
     pub(super) client: Client,
     /// The paths as written. Empty for a scope, which only passes its chain on.
-    pub(super) written: Vec<Arc<str>>,
-    pub(super) slots: Vec<Slot>,
-    outer: Vec<Arc<View>>,
+    pub(super) written: PerPath<Arc<str>>,
+    pub(super) slots: PerPath<Slot>,
+    outer: SmallVec<[Arc<View>; 2]>,
     pub(super) on_lost: OnLost,
     /// `hold_at_most`, and when it is reached.
     limit: Option<(Duration, Moment)>,
     overrun: AtomicBool,
     ended: AtomicBool,
-    /// Raised when one of those two is set.
-    signal: Signal,
+    /// Raised when one of those two is set. Made for the first listener, which a short body never has.
+    signal: Mutex<Option<Signal>>,
     pub(super) entry: Weak<Entry>,
 }
 
@@ -112,8 +113,7 @@ impl View {
     }
 
     /// Why this entry's own locks are no longer to be relied on; a loss counts only `if_lost`.
-    fn own_trouble(&self, if_lost: bool) -> Option<LockError> {
-        let now = self.client.0.hub.clock.now();
+    fn own_trouble(&self, if_lost: bool, now: Moment) -> Option<LockError> {
         if let Some(loss) = self.slots.iter().filter(|_| if_lost).find_map(|slot| slot.loss(now)) {
             return Some(loss);
         }
@@ -124,15 +124,33 @@ impl View {
 
     /// Why the body must not go on. With `strict`, its own `on_lost` does not excuse a loss.
     pub(super) fn trouble(&self, strict: bool) -> Option<LockError> {
-        let outer = self.outer.iter().find_map(|view| view.own_trouble(view.on_lost == OnLost::Cancel));
-        outer.or_else(|| self.own_trouble(strict || self.on_lost == OnLost::Cancel))
+        let now = self.now();
+        let outer = self.outer.iter().find_map(|view| {
+            view.own_trouble(
+                view.on_lost == OnLost::Cancel,
+                if view.client.is(&self.client) { now } else { view.now() },
+            )
+        });
+        outer.or_else(|| self.own_trouble(strict || self.on_lost == OnLost::Cancel, now))
+    }
+
+    fn now(&self) -> Moment {
+        self.client.0.hub.clock.now()
+    }
+
+    fn announce(&self) {
+        let signal = lock(&self.signal).clone();
+        signal.inspect(Signal::raise);
     }
 
     /// Listeners for all that can change [`Self::trouble`]: of this entry alone, or of its outer ones too.
     pub(super) fn listeners(&self, with_outer: bool) -> Vec<Listener> {
         let views = self.outer.iter().filter(|_| with_outer).map(|view| &**view).chain([self]);
-        let signals = views.flat_map(|view| view.slots.iter().map(|slot| &slot.claim.signal).chain([&view.signal]));
-        signals.map(Signal::listener).collect()
+        let listeners = views.flat_map(|view| {
+            let own = lock(&view.signal).get_or_insert_default().listener();
+            view.slots.iter().map(|slot| slot.claim.signal.listener()).chain([own])
+        });
+        listeners.collect()
     }
 
     pub(super) fn taint(&self) {
@@ -145,7 +163,7 @@ impl View {
 impl Wake for View {
     fn wake(self: Arc<Self>) {
         self.overrun.store(true, Ordering::Release);
-        self.signal.raise();
+        self.announce();
     }
 }
 
@@ -153,12 +171,18 @@ pub(super) struct Entry {
     pub(super) view: Arc<View>,
     _alarm: Option<Alarm>,
     /// Dropped before `outer`: inner locks go first.
-    pub(super) holds: Vec<Hold>,
+    pub(super) holds: PerPath<Hold>,
     outer: Chain,
 }
 
 impl Entry {
-    pub(super) fn new(client: Client, plan: Plan, slots: Vec<Slot>, holds: Vec<Hold>, outer: Chain) -> Arc<Self> {
+    pub(super) fn new(
+        client: Client,
+        plan: Plan,
+        slots: PerPath<Slot>,
+        holds: PerPath<Hold>,
+        outer: Chain,
+    ) -> Arc<Self> {
         Arc::new_cyclic(|entry| {
             let view = Arc::new(View {
                 limit: plan.hold_at_most.map(|limit| (limit, client.0.hub.clock.now() + limit)),
@@ -169,7 +193,7 @@ impl Entry {
                 on_lost: plan.on_lost,
                 overrun: AtomicBool::new(false),
                 ended: AtomicBool::new(false),
-                signal: Signal::default(),
+                signal: Mutex::new(None),
                 entry: entry.clone(),
             });
             let alarm = view.limit.map(|(limit, _)| view.client.0.hub.clock.alarm(limit, &view.clone().into()));
@@ -187,11 +211,13 @@ impl Entry {
         }
         // A scope holds nothing, and a task that scopes its successor must not pile them up.
         chain.retain(|entry| !entry.view.slots.is_empty());
-        Self::new(self.view.client.clone(), Plan::default(), Vec::new(), Vec::new(), chain)
+        Self::new(self.view.client.clone(), Plan::default(), PerPath::new(), PerPath::new(), chain)
     }
 
     fn chain(self: &Arc<Self>) -> Chain {
-        self.outer.iter().chain([self]).cloned().collect()
+        let mut chain = self.outer.clone();
+        chain.push(self.clone());
+        chain
     }
 }
 
@@ -199,6 +225,6 @@ impl Drop for Entry {
     /// Handles learn that the lock is over before the fields' destructors let anybody else have it.
     fn drop(&mut self) {
         self.view.ended.store(true, Ordering::Release);
-        self.view.signal.raise();
+        self.view.announce();
     }
 }

@@ -3,12 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use crate::error::{ErrorKind, LockError};
 use crate::queue::Kind;
 
 /// Below a semaphore's path, as in Curator: the mutex that lines callers up, and the permits.
 pub(crate) const GATE: &str = "/locks";
 pub(crate) const LEASES: &str = "/leases";
+
+/// One item for each path. Most calls have one path, and then this needs no allocation.
+pub(super) type PerPath<T> = SmallVec<[T; 1]>;
 
 /// What happens to a body whose lock is lost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,7 +36,7 @@ pub(crate) enum Wait {
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     /// As written, duplicates included.
-    pub(crate) paths: Vec<Arc<str>>,
+    pub(crate) paths: PerPath<Arc<str>>,
     pub(crate) bad_path: Option<LockError>,
     pub(crate) template: &'static str,
     pub(crate) kind: Kind,
@@ -46,7 +51,7 @@ pub(crate) struct Plan {
 impl Default for Plan {
     fn default() -> Self {
         Self {
-            paths: Vec::new(),
+            paths: PerPath::new(),
             bad_path: None,
             template: "unlabelled",
             kind: Kind::Mutex,
