@@ -1,6 +1,9 @@
 //! When the link breaks with a create in flight, its caller ends up with one node, or with none if it has left.
 
-use zklock_runtime::Client;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use zklock_runtime::{Client, ErrorKind};
 use zklock_tests::{Ensemble, Observer, Proxy, Server, eventually, opcode, unique_path};
 
 use crate::caller::{Caller, assert_served_in_order, cycle};
@@ -126,4 +129,39 @@ async fn a_free_lock_whose_create_reply_is_lost_is_granted_with_that_nodes_token
     assert_eq!(i64::from(holder.lock().await.token()), created);
     holder.finish().await;
     assert_no_node_left(&observer, &path).await;
+}
+
+/// Under load, a stream of new keys gets directory and node in one multi, with no listing.
+#[tokio::test]
+async fn a_stream_of_new_keys_survives_lost_replies_and_wrong_guesses() {
+    let (server, root) = (Server::shared().await, unique_path("stream"));
+    let (observer, link) = (server.observer().await, server.proxy());
+    let (client, rival) = (patient_client(&link.address()), patient_client(&server.address()));
+    let key = |n: usize| format!("{root}/{n}");
+    let burst = |keys: std::ops::Range<usize>| join_all(keys.map(|n| client.lock(key(n)).try_acquire()));
+    let mut held = burst(0..20).await;
+
+    let busy = rival.lock(key(49)).acquire().await.unwrap();
+    link.delay(Duration::from_millis(100));
+    let multis = link.requests(opcode::MULTI);
+    held.extend(burst(20..50).await);
+    assert!(link.requests(opcode::MULTI) > multis + 20);
+    assert_eq!(held.pop().unwrap().unwrap_err().kind(), ErrorKind::Timeout);
+
+    held.extend(burst(50..60).await);
+    link.silence_replies();
+    let multis = link.requests(opcode::MULTI);
+    let (more, ()) = tokio::join!(burst(60..90), async {
+        eventually("the multis to be sent", || async { link.requests(opcode::MULTI) > multis + 20 }).await;
+        observer.wait_for_children(&key(89), 1).await;
+        link.refuse();
+        link.heal();
+    });
+    for guard in held.into_iter().chain(more).map(Result::unwrap) {
+        let nodes = observer.wait_for_children(guard.path(), 1).await;
+        let stat = observer.stat(&format!("{}/{}", guard.path(), nodes[0])).await.unwrap();
+        assert_eq!(i64::from(guard.token()), stat.czxid);
+    }
+    drop(busy);
+    eventually("every directory to go", || async { !observer.exists(&root).await }).await;
 }

@@ -134,10 +134,7 @@ impl Line {
 
     /// Gives whether another round could get further.
     fn advance_nodes(&mut self, world: &mut World) -> bool {
-        // A create fails while the directory is missing. Until one of ours is in it they go singly, to keep the order.
-        let anchored = self.nodes.iter().any(|node| node.is_live() && matches!(node.stage, Stage::Placed(_)));
-        let lists = self.nodes.iter().find(|node| node.ahead.is_listing()).map(|node| node.session);
-        let mut position = Position { may_create: self.rollover.is_none(), lists, ..Position::default() };
+        let mut position = Position::first(&self.nodes, self.rollover.is_none());
         let mut again = false;
         for index in 0..self.nodes.len() {
             let node = &mut self.nodes[index];
@@ -145,7 +142,7 @@ impl Line {
             let refusal = node.advance(&self.dir, &position, world);
             again |= refusal.is_some() || (was_waiting && !node.is_waiting() && self.lobby.first().is_some());
             match refusal {
-                None => position.pass(node, anchored),
+                None => position.pass(node),
                 Some(_) => self.condemn(index, Loss::NodeDeleted, refusal, world),
             }
         }

@@ -19,12 +19,14 @@ pub(crate) enum Kind {
     Scope,
     /// A mutex whose body outlasts the session timeout, so that only the lease can stop it in time.
     Long,
+    /// Many mutexes at once, most of them on keys that nobody is using.
+    Burst,
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 9] = {
+    pub(crate) const ALL: [Self; 10] = {
         use Kind::*;
-        [Mutex, Batched, Read, Write, Semaphore, SeveralPaths, Reentry, Scope, Long]
+        [Mutex, Batched, Read, Write, Semaphore, SeveralPaths, Reentry, Scope, Long, Burst]
     };
 
     pub(crate) fn is_exclusive(self) -> bool {

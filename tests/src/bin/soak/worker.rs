@@ -18,8 +18,9 @@ pub(crate) const SESSION_TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) const LONG_PATHS: u8 = 4;
 /// How many paths most mutexes compete for.
 pub(crate) const HOT_PATHS: u8 = 3;
+const BURST_CALLS: usize = 24;
 /// The kinds among which callers choose, and how many callers do so.
-const CALLERS: [(&[Kind], u8); 6] = {
+const CALLERS: [(&[Kind], u8); 7] = {
     use Kind::*;
     [
         (&[Mutex, Batched, Read, Write, Semaphore, SeveralPaths, Reentry, Scope], 3),
@@ -28,6 +29,7 @@ const CALLERS: [(&[Kind], u8); 6] = {
         (&[Read, Read, Write], 1),
         (&[Semaphore], 1),
         (&[Long], LONG_PATHS),
+        (&[Burst], 1),
     ]
 };
 
@@ -54,21 +56,32 @@ pub(crate) async fn work(connect: &str, seed: u64) -> bool {
 async fn keep_calling(client: Client, kinds: &[Kind], mut rng: Rng) {
     loop {
         let kind = kinds[rng.usize(..kinds.len())];
-        let lock = choose_lock(&client, kind, &mut rng);
-        let (lock, patience) = match rng.u8(..10) {
-            _ if kind == Kind::Long => (lock, Duration::MAX),
-            0 => (lock.timeout(Duration::ZERO), Duration::MAX),
-            1 | 2 => (lock.timeout(millis(&mut rng, 300)), Duration::MAX),
-            3 => (lock, millis(&mut rng, 30)),
-            4 => (lock, millis(&mut rng, 2000)),
-            _ => (lock, Duration::MAX),
+        let count = if kind == Kind::Burst { BURST_CALLS } else { 1 };
+        let calls: JoinSet<_> = (0..count).map(|_| call_once(client.clone(), kind, rng.fork())).collect();
+        calls.join_all().await;
+        let longest_pause = match kind {
+            Kind::Batched => 20,
+            Kind::Burst => 1000,
+            _ => 60,
         };
-        match timeout(patience, call(&lock, kind, rng.fork())).await {
-            Ok(Ok(())) => {}
-            Ok(Err(error)) => report_failure(&error),
-            Err(_) => Record::Failed("Cancelled".into()).report(),
-        }
-        sleep(millis(&mut rng, if kind == Kind::Batched { 20 } else { 60 })).await;
+        sleep(millis(&mut rng, longest_pause)).await;
+    }
+}
+
+async fn call_once(client: Client, kind: Kind, mut rng: Rng) {
+    let lock = choose_lock(&client, kind, &mut rng);
+    let (lock, patience) = match rng.u8(..10) {
+        _ if kind == Kind::Long => (lock, Duration::MAX),
+        0 => (lock.timeout(Duration::ZERO), Duration::MAX),
+        1 | 2 => (lock.timeout(millis(&mut rng, 300)), Duration::MAX),
+        3 => (lock, millis(&mut rng, 30)),
+        4 => (lock, millis(&mut rng, 2000)),
+        _ => (lock, Duration::MAX),
+    };
+    match timeout(patience, call(&lock, kind, rng.fork())).await {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => report_failure(&error),
+        Err(_) => Record::Failed("Cancelled".into()).report(),
     }
 }
 
@@ -83,6 +96,7 @@ fn choose_lock(client: &Client, kind: Kind, rng: &mut Rng) -> Lock {
         Kind::Read => client.lock(format!("{ROOT}/catalogue")).read(),
         Kind::Write => client.lock(format!("{ROOT}/catalogue")).write(),
         Kind::Semaphore => client.lock(format!("{ROOT}/pool")).permits(PERMITS),
+        Kind::Burst => client.lock(format!("{ROOT}/accounts/{}", rng.u16(..500))),
         Kind::Long => client.lock(format!("{ROOT}/long/{}", rng.u8(..LONG_PATHS))),
     }
 }
