@@ -93,15 +93,15 @@ impl Hub {
                 }
             }
         }
-        let deferred = engine.settle();
+        let mut deferred = engine.settle();
         if let Store::Driven { waker, due } = store
             && (engine.next_turn() < *due || engine.is_finished())
         {
             *due = Moment::default();
             wakers.push(waker.clone());
         }
+        deferred.wakers = wakers;
         self.leave(guard, deferred);
-        wakers.into_iter().for_each(Waker::wake);
         result
     }
 

@@ -32,8 +32,9 @@ async fn measure(rig: &mut Rig, keys: u32) -> Result<Vec<String>> {
     let (address, run) = (rig.open(Link::Direct), rig.new_directory().await);
     let mut worker = rig.crew.counting_worker().await?;
     ask::<0>(&mut worker, &format!("connect {address} zklock")).await?;
-    // One key for each caller first, so that what is allocated once counts as the starting point.
-    ask::<0>(&mut worker, &format!("keys {run} 64")).await?;
+    // What is allocated once counts as the starting point. That includes zookeeper-client's cache of the last 1,000
+    // watched paths, which a run fills slowly, with the bodies that happen to be delayed.
+    ask::<0>(&mut worker, &format!("watched-keys {run} 1024")).await?;
     rig.settle(Contender::Zklock).await;
 
     let (before, [heap_before]) = (rig.server.stats().await, ask(&mut worker, "heap").await?);

@@ -11,6 +11,10 @@ use tokio::task::JoinSet;
 use super::cycle::{self, Cycler, SHARED_KEY};
 use crate::board::{Board, Phase};
 use crate::plan::Keys;
+use crate::rig::directory;
+
+/// For the runs over distinct keys.
+const CALLERS: usize = 64;
 
 /// Gives the microseconds of each call that ended after the ramp.
 pub(super) async fn until_stopped(cycler: &Cycler, run: u32, keys: Keys, callers: Range<usize>) -> Result<Vec<i64>> {
@@ -37,7 +41,6 @@ pub(super) async fn until_stopped(cycler: &Cycler, run: u32, keys: Keys, callers
 }
 
 pub(super) async fn distinct_keys(cycler: &Cycler, run: u32, count: usize) -> Result<()> {
-    const CALLERS: usize = 64;
     let caller = |caller, cycler: Cycler| async move {
         for key in (caller..count).step_by(CALLERS) {
             cycler.cycle(run, &key.to_string(), caller).await?;
@@ -45,6 +48,20 @@ pub(super) async fn distinct_keys(cycler: &Cycler, run: u32, count: usize) -> Re
         Ok(())
     };
     finish((0..CALLERS).map(|index| caller(index, cycler.clone())).collect()).await.map(drop)
+}
+
+/// Holds keys for long enough that each one's node is watched.
+pub(super) async fn watched_keys(run: u32, count: usize) -> Result<()> {
+    let client = zklock_runtime::client("default")?;
+    let hold = |key| {
+        let held =
+            client.lock(format!("{}/watched-{key}", directory(run))).run(tokio::time::sleep(Duration::from_millis(50)));
+        async { Ok(held.await?) }
+    };
+    for first in (0..count).step_by(CALLERS) {
+        finish((first..first + CALLERS).map(hold).collect()).await?;
+    }
+    Ok(())
 }
 
 /// Gives the number of calls and their nanoseconds. The caller must hold the shared key.

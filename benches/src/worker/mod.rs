@@ -70,6 +70,7 @@ impl State {
             ["count-heap"] => os::count_heap(),
             ["heap"] => return Ok(vec![os::live_heap()]),
             ["keys", run, count] => load::distinct_keys(self.cycler()?, run.parse()?, count.parse()?).await?,
+            ["watched-keys", run, count] => load::watched_keys(run.parse()?, count.parse()?).await?,
             ["hold", run] => {
                 let path = format!("{}/{SHARED_KEY}", directory(run.parse()?));
                 self.guard = Some(zklock_runtime::client("default")?.lock(path).acquire().await?);

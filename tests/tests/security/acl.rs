@@ -140,10 +140,13 @@ async fn an_acl_that_stops_a_release_leaves_no_stuck_lock() {
     // Closing the session must not take another lock from its holder. Meanwhile the delete is asked for again.
     let bystander = client.lock(&other).acquire().await.unwrap();
     within("the lock", lock.run(async {})).await.unwrap();
-    within("the lock again", lock.run(async {})).await.unwrap();
     within("another lock", client.lock(unique_path("acl")).run_confirmed(async {})).await.unwrap();
-    assert!(!observer.children(&path).await.is_empty());
+    let outsider = tokio::spawn(rival.run(async {}));
+    observer.wait_for_children(&path, 2).await;
+    let behind_it = within("a refusal", lock.run(async {})).await.unwrap_err();
+    assert_eq!(behind_it.kind(), ErrorKind::Denied, "only the bystander's end could let the outsider in");
     set_acl(&observer, &path, &Acls::anyone_all()).await;
+    within("the outsider's turn", outsider).await.unwrap().unwrap();
     observer.wait_for_children(&path, 0).await;
     assert!(bystander.is_held());
     assert_eq!(observer.children(&other).await.len(), 1);

@@ -237,11 +237,17 @@ impl Line {
             Some(Finding::Refused(error)) => {
                 self.condemn(index, Loss::Unwatchable, Some(Refusal::Failed(error)), world)
             }
+            // A waiter might be nested in one of those holders, and would then wait for ever.
+            Some(Finding::Jammed(error))
+                if self.nodes.iter().any(|node| node.is_blocked() && node.ahead.is_behind_stranger()) =>
+            {
+                self.refuse(|_, _, _| true, &Refusal::Failed(error), world);
+            }
             Some(Finding::CounterExhausted) => {
                 self.rollover.get_or_insert_default();
                 self.condemn(index, Loss::NodeDeleted, None, world);
             }
-            None => {}
+            Some(Finding::Jammed(_)) | None => {}
         }
     }
 
@@ -257,21 +263,19 @@ impl Line {
                 local: local.filter(|node| !node.dead).map(|node| node.id),
             })
         };
-        let mut views = Vec::new();
-        for (index, node) in self.nodes.iter().enumerate().filter(|(_, node)| node.session == session) {
-            if let (Stage::Placed(own), true) = (&node.stage, node.is_waiting()) {
+        let (mut views, mut missing) = (Vec::new(), Vec::new());
+        for (index, node) in self.nodes.iter().enumerate().filter(|(_, node)| node.session == session && node.is_live())
+        {
+            let Stage::Placed(own) = &node.stage else { continue };
+            let peers = &listing[listing.partition_point(|other| other.sequence < own.sequence)..];
+            if !peers.iter().take_while(|other| other.sequence == own.sequence).any(|other| other == own) {
+                missing.push(index);
+            } else if node.is_waiting() {
                 world.warn_of_strangers(&self.dir, own.marker, &listing);
-                let obstacles = || node.kind.obstacles(own, &listing).filter_map(obstacle).collect();
-                views.push((index, listing.contains(own).then(obstacles)));
+                views.push((index, node.kind.obstacles(own, &listing).filter_map(obstacle).collect()));
             }
         }
-        let mut missing = Vec::new();
-        for (index, view) in views {
-            match view {
-                Some(obstacles) => self.nodes[index].on_listing(obstacles),
-                None => missing.push(index),
-            }
-        }
+        views.into_iter().for_each(|(index, obstacles)| self.nodes[index].on_listing(obstacles));
         missing.into_iter().for_each(|index| self.condemn(index, Loss::NodeDeleted, None, world));
     }
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::task::Waker;
 use std::time::Duration;
 
 use super::claim::{Claim, Grant, Loss, Refusal};
@@ -30,6 +31,7 @@ pub(super) enum Purpose {
 #[derive(Default)]
 pub(crate) struct Deferred {
     pub(crate) signals: Vec<Signal>,
+    pub(crate) wakers: Vec<Waker>,
     pub(crate) chores: Vec<Box<dyn FnOnce() + Send>>,
 }
 
@@ -37,6 +39,7 @@ impl Deferred {
     /// Holders hear first. A subscriber that panics must not end the thread that tells them.
     pub(crate) fn run(self) {
         self.signals.iter().for_each(Signal::raise);
+        self.wakers.into_iter().for_each(Waker::wake);
         self.chores.into_iter().for_each(|chore| drop(catch_unwind(AssertUnwindSafe(chore))));
     }
 }

@@ -263,6 +263,14 @@ impl<P: Clone> Session<P> {
     pub(crate) fn on_answer(&mut self, answer: Answer, now: Moment) -> Option<(P, Answer)> {
         let InFlight { reason, stamp } = self.in_flight.pop_front()?;
         self.last_heard = now;
+        // While catching up, or with a write to be confirmed, a prompt sync says nothing about slow writes.
+        let is_whole_renewal = match reason {
+            Reason::Sync => self.is_ready() && self.path_bytes == 0,
+            _ => stamp.is_some(),
+        };
+        if is_whole_renewal && stamp.zip(self.timing).is_some_and(|(sent, timing)| now < sent + timing.patience()) {
+            self.silences = 0;
+        }
         match reason {
             Reason::Sync => {
                 (self.synced, self.renewing) = (stamp, false);
@@ -275,9 +283,6 @@ impl<P: Clone> Session<P> {
             }
             Reason::Proof(node) => {
                 self.renewing = false;
-                if stamp.zip(self.timing).is_some_and(|(synced, timing)| now < synced + timing.patience()) {
-                    self.silences = 0;
-                }
                 match (answer, node) {
                     (Ok(_), _) => self.extend_lease(stamp, now),
                     (Err(Fault::NoNode | Fault::Refused(_)), Some(node)) => self.set_standing(node, None),

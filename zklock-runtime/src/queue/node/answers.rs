@@ -19,6 +19,8 @@ pub(in crate::queue) enum Finding {
     ObstacleGone(Arc<str>),
     OwnNodeGone,
     Refused(LockError),
+    /// A released node can still not be deleted, and other holders keep its session open.
+    Jammed(LockError),
     CounterExhausted,
 }
 
@@ -35,19 +37,7 @@ impl Node {
                 self.on_create_answer(dir, step, answer, world)
             }
             NodeStep::Find => self.on_find_answer(dir, answer, world),
-            NodeStep::Delete => match (answer, std::mem::replace(&mut self.stage, Stage::Gone)) {
-                (Err(Fault::Refused(error)), Stage::Deleting(own)) => {
-                    self.stage = Stage::Undeletable(own, world.now + REFUSED_DELETE_PAUSE);
-                    if self.has_room {
-                        let dir = dir.clone();
-                        world.later(move || tracing::error!(dir = &*dir, %error, "cannot delete a released node; its session will be closed"));
-                    }
-                    self.free_room(dir, world);
-                    world.sessions.get(self.session)?.retire();
-                    None
-                }
-                _ => None,
-            },
+            NodeStep::Delete => self.on_delete_answer(dir, answer, world),
             _ => {
                 if matches!(step, NodeStep::List) {
                     self.ahead.on_list_answer();
@@ -107,6 +97,20 @@ impl Node {
                 refusal.filter(|_| !is_first).map(Finding::Refused)
             }
         }
+    }
+
+    fn on_delete_answer(&mut self, dir: &Arc<str>, answer: Answer, world: &mut World) -> Option<Finding> {
+        let stage = std::mem::replace(&mut self.stage, Stage::Gone);
+        let (Err(Fault::Refused(error)), Stage::Deleting(own)) = (answer, stage) else { return None };
+        self.stage = Stage::Undeletable(own, world.now + REFUSED_DELETE_PAUSE);
+        if !self.has_room {
+            return Some(Finding::Jammed(error));
+        }
+        self.free_room(dir, world);
+        world.sessions.get(self.session)?.retire();
+        let dir = dir.to_string();
+        world.later(move || tracing::error!(dir, %error, "cannot delete a released node; its session will be closed"));
+        None
     }
 
     fn on_find_answer(&mut self, dir: &Arc<str>, answer: Answer, world: &mut World) -> Option<Finding> {
