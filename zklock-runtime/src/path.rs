@@ -84,7 +84,9 @@ pub(crate) fn parent(path: &str) -> Option<&str> {
 }
 
 fn check(mut path: String) -> Result<Arc<str>, LockError> {
-    if path.as_bytes().contains(&b'.') {
+    if is_plainly_valid(&path) {
+        return Ok(path.into());
+    } else if path.contains("/.") {
         let encode_dots = |segment| match segment {
             "." => "%2E",
             ".." => "%2E%2E",
@@ -99,15 +101,27 @@ fn check(mut path: String) -> Result<Arc<str>, LockError> {
     let Some(segments) = path.strip_prefix('/') else {
         return Err(invalid(&path, "the path must start with `/`"));
     };
-    for segment in segments.as_bytes().split(|&byte| byte == b'/') {
-        let ends_in_a_long_number = segment.iter().rev().take_while(|byte| byte.is_ascii_digit()).count() >= 9;
+    for segment in segments.split('/') {
         if segment.is_empty() {
             return Err(invalid(&path, "the path has an empty segment; remove the doubled or trailing `/`"));
-        } else if ends_in_a_long_number && Contender::parse(&String::from_utf8_lossy(segment)).is_some() {
+        } else if Contender::parse(segment).is_some() {
             return Err(invalid(&path, "a segment reads like a contender's node; put some text after its number"));
         }
     }
     Ok(path.into())
+}
+
+/// One pass that accepts most paths: no segment is empty, starts with a dot, or has as many digits as a contender.
+fn is_plainly_valid(path: &str) -> bool {
+    let (mut previous, mut digits) = (0, 0);
+    for byte in path.bytes() {
+        digits = if byte.is_ascii_digit() { digits + 1 } else { 0 };
+        if digits >= 9 || (previous == b'/' && matches!(byte, b'/' | b'.')) {
+            return false;
+        }
+        previous = byte;
+    }
+    path.starts_with('/') && previous != b'/' && path.len() <= MAX_BYTES
 }
 
 fn invalid(path: &str, why: &str) -> LockError {

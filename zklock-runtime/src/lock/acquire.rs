@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker, ready};
 
 use super::attempt::Attempt;
-use super::chain::{self, Entry};
+use super::chain::{self, Chain, Entry, Hold, Slot};
 use super::holding::Holding;
 use super::plan::Plan;
 use crate::client::Client;
@@ -70,8 +70,14 @@ impl Acquire {
     }
 
     fn start(&mut self, client: Client, plan: Plan, cx: &mut Context<'_>) -> Poll<Result<Arc<Entry>, LockError>> {
+        let outer = chain::current();
+        if !self.is_guard
+            && let Some((slot, turn)) = free_turn(&outer, &client, &plan)
+        {
+            return Poll::Ready(Ok(Entry::new(client, plan, [slot].into(), [turn].into(), outer)));
+        }
         let (template, path) = (plan.template, plan.paths.first().cloned().unwrap_or_default());
-        let mut attempt = Attempt::new(client, plan, self.is_guard, chain::current());
+        let mut attempt = Attempt::new(client, plan, self.is_guard, outer);
         let valid = attempt.validate();
         // A re-entry takes no lock, and is not counted as one.
         if valid.is_err() || !attempt.is_reentry() {
@@ -100,4 +106,14 @@ impl Acquire {
         *attempt = None;
         Poll::Ready(outcome)
     }
+}
+
+/// The plain re-entry, which needs no attempt: one path, the same kind, no sibling in the way. If the lock is lost, the
+/// check before the body's first poll says so.
+fn free_turn(outer: &Chain, client: &Client, plan: &Plan) -> Option<(Slot, Hold)> {
+    let [path] = &plan.paths[..] else { return None };
+    let held = chain::find(outer, client, path).filter(|held| held.kind == plan.kind && plan.reentrant)?;
+    plan.validate().ok()?;
+    let turn = Hold::Turn(held.try_turn(plan.kind)?);
+    Some((Slot::new(path.clone(), plan.kind, held.token, held.claim.clone()), turn))
 }

@@ -2,13 +2,13 @@
 
 use std::future::Future;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::sync::{AcquireError, OwnedSemaphorePermit};
 
-use super::chain::{ALL_TURNS, Chain, Entry, Hold, Slot};
+use super::chain::{self, Chain, Entry, Hold, Slot};
 use super::plan::{GATE, LEASES, PerPath, Plan, Wait};
 use crate::client::Client;
 use crate::error::{ErrorKind, LockError};
@@ -85,11 +85,7 @@ impl Attempt {
     }
 
     fn held_by_chain(&self, path: &str) -> Option<&Slot> {
-        self.outer
-            .iter()
-            .rev()
-            .filter(|entry| entry.view.client.is(&self.client))
-            .find_map(|entry| entry.view.slot(path))
+        chain::find(&self.outer, &self.client, path)
     }
 
     /// Refuses a re-entry that could never succeed, before any other path is waited for.
@@ -119,7 +115,7 @@ impl Attempt {
                         (token, ticket.claim.clone(), Hold::Node(ticket))
                     }
                 };
-                self.slots.push(Slot { path, kind: self.plan.kind, token, claim, turns: OnceLock::new() });
+                self.slots.push(Slot::new(path, self.plan.kind, token, claim));
                 self.holds.push(hold);
             }
             let now = self.client.0.hub.clock.now();
@@ -136,7 +132,7 @@ impl Attempt {
     fn enter(&mut self) -> Arc<Entry> {
         use std::mem::take;
         let joins = !self.is_guard || self.holds.iter().any(|hold| matches!(hold, Hold::Turn(_)));
-        let outer = if joins { take(&mut self.outer) } else { Chain::new() };
+        let outer = if joins { self.outer.take() } else { None };
         Entry::new(self.client.clone(), take(&mut self.plan), take(&mut self.slots), take(&mut self.holds), outer)
     }
 
@@ -148,15 +144,15 @@ impl Attempt {
                 return Poll::Ready(turn);
             }
             let Some(held) = self.held_by_chain(path) else { return Poll::Ready(Err(self.overdue())) };
-            let count = if self.plan.kind == Kind::Read { 1 } else { ALL_TURNS };
-            if let Ok(turn) = held.turns().try_acquire_many_owned(count) {
+            if let Some(turn) = held.try_turn(self.plan.kind) {
                 return Poll::Ready(Ok(turn));
             } else if let Some(error) = held.loss(self.client.0.hub.clock.now()) {
                 return Poll::Ready(Err(error));
             } else if self.patience() == Patience::Try {
                 return Poll::Ready(Err(self.overdue()));
             }
-            self.step = Some(Step::Turn(Box::pin(held.turns().acquire_many_owned(count))));
+            let (turns, count) = held.turns(self.plan.kind);
+            self.step = Some(Step::Turn(Box::pin(turns.acquire_many_owned(count))));
         }
     }
 

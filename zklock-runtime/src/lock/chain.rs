@@ -1,4 +1,4 @@
-//! The call chain, which owns locks: the entries whose bodies are being polled, outermost first.
+//! The call chain, which owns locks: the entries whose bodies are being polled.
 //!
 //! An [`Entry`] keeps locks, and the last reference to it releases them. Its [`View`] only describes them, so handles
 //! to a view can go anywhere.
@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::Wake;
 use std::time::Duration;
 
-use smallvec::SmallVec;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::plan::{OnLost, PerPath, Plan};
@@ -20,10 +19,10 @@ use crate::hub::Ticket;
 use crate::queue::{Claim, Kind, Loss};
 use crate::signal::{Listener, Signal, lock};
 
-/// A reader takes one of a slot's turns, and any other re-entry takes them all.
-pub(super) const ALL_TURNS: u32 = 1 << 28;
+const ALL_TURNS: u32 = 1 << 28;
 
-pub(super) type Chain = SmallVec<[Arc<Entry>; 2]>;
+/// A chain's innermost entry, which leads to the others.
+pub(super) type Chain = Option<Arc<Entry>>;
 
 thread_local! {
     /// The entry whose body is being polled. A task that runs inside that poll, as in a `LocalSet`, inherits nothing.
@@ -32,10 +31,16 @@ thread_local! {
 
 pub(super) fn current() -> Chain {
     let chain = CURRENT.try_with(|current| match &*current.borrow() {
-        Some((entry, task)) if *task == tokio::task::try_id() => entry.chain(),
-        _ => Chain::new(),
+        Some((entry, task)) if *task == tokio::task::try_id() => Some(entry.clone()),
+        _ => None,
     });
-    chain.unwrap_or_default()
+    chain.ok().flatten()
+}
+
+/// The innermost slot for this path.
+pub(super) fn find<'a>(chain: &'a Chain, client: &Client, path: &str) -> Option<&'a Slot> {
+    let views = chain.as_ref()?.view.chain().filter(|view| view.client.is(client));
+    views.flat_map(|view| &view.slots[..]).find(|slot| &*slot.path == path)
 }
 
 /// Runs `poll` as the body of `entry`.
@@ -61,12 +66,23 @@ pub(super) struct Slot {
     /// Shared by all re-entries.
     pub(super) claim: Arc<Claim>,
     /// Makes the re-entries directly below this one exclude each other.
-    pub(super) turns: OnceLock<Arc<Semaphore>>,
+    turns: OnceLock<Arc<Semaphore>>,
 }
 
 impl Slot {
-    pub(super) fn turns(&self) -> Arc<Semaphore> {
-        self.turns.get_or_init(|| Arc::new(Semaphore::new(ALL_TURNS as usize))).clone()
+    /// The turns of this slot's re-entries, and how many one of this kind needs: a reader one, any other all.
+    pub(super) fn turns(&self, kind: Kind) -> (Arc<Semaphore>, u32) {
+        let turns = self.turns.get_or_init(|| Arc::new(Semaphore::new(ALL_TURNS as usize)));
+        (turns.clone(), if kind == Kind::Read { 1 } else { ALL_TURNS })
+    }
+
+    pub(super) fn try_turn(&self, kind: Kind) -> Option<OwnedSemaphorePermit> {
+        let (turns, count) = self.turns(kind);
+        turns.try_acquire_many_owned(count).ok()
+    }
+
+    pub(super) fn new(path: Arc<str>, kind: Kind, token: i64, claim: Arc<Claim>) -> Self {
+        Self { path, kind, token, claim, turns: OnceLock::new() }
     }
 
     pub(super) fn loss(&self, now: Moment) -> Option<LockError> {
@@ -92,7 +108,9 @@ pub(super) struct View {
     /// The paths as written. Empty for a scope, which only passes its chain on.
     pub(super) written: PerPath<Arc<str>>,
     pub(super) slots: PerPath<Slot>,
-    outer: SmallVec<[Arc<View>; 2]>,
+    outer: Option<Arc<View>>,
+    /// For a scope, in place of `outer`: all the views of the chains that it has joined, innermost first.
+    joined: Vec<Arc<View>>,
     pub(super) on_lost: OnLost,
     /// `hold_at_most`, and when it is reached.
     limit: Option<(Duration, Moment)>,
@@ -104,34 +122,37 @@ pub(super) struct View {
 }
 
 impl View {
-    pub(super) fn slot(&self, path: &str) -> Option<&Slot> {
-        self.slots.iter().find(|slot| &*slot.path == path)
+    /// This view and all around it, innermost first.
+    pub(super) fn chain(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
+        let (mut next, mut joined) = (Some(self), [].iter());
+        std::iter::from_fn(move || {
+            let Some(view) = next else { return joined.next() };
+            (next, joined) = (view.outer.as_ref(), view.joined.iter());
+            Some(view)
+        })
     }
 
     pub(super) fn has_ended(&self) -> bool {
         self.ended.load(Ordering::Acquire)
     }
 
-    /// Why this entry's own locks are no longer to be relied on; a loss counts only `if_lost`.
-    fn own_trouble(&self, if_lost: bool, now: Moment) -> Option<LockError> {
-        if let Some(loss) = self.slots.iter().filter(|_| if_lost).find_map(|slot| slot.loss(now)) {
-            return Some(loss);
-        }
-        let (limit, _) = self.limit.filter(|(_, at)| now >= *at || self.overrun.load(Ordering::Acquire))?;
-        let message = format!("held for longer than `hold_at_most` ({limit:?})");
-        Some(LockError::new(ErrorKind::Overrun, message).at(self.written.first()?))
-    }
-
     /// Why the body must not go on. With `strict`, its own `on_lost` does not excuse a loss.
-    pub(super) fn trouble(&self, strict: bool) -> Option<LockError> {
-        let now = self.now();
-        let outer = self.outer.iter().find_map(|view| {
-            view.own_trouble(
-                view.on_lost == OnLost::Cancel,
-                if view.client.is(&self.client) { now } else { view.now() },
-            )
-        });
-        outer.or_else(|| self.own_trouble(strict || self.on_lost == OnLost::Cancel, now))
+    pub(super) fn trouble(self: &Arc<Self>, strict: bool) -> Option<LockError> {
+        let own_now = self.now();
+        for view in self.chain() {
+            let now = if view.client.is(&self.client) { own_now } else { view.now() };
+            if (view.on_lost == OnLost::Cancel || (strict && Arc::ptr_eq(view, self)))
+                && let Some(lost) = view.slots.iter().find(|slot| slot.claim.loss(now).is_some())
+            {
+                return lost.loss(now);
+            } else if let Some((limit, at)) = view.limit
+                && (now >= at || view.overrun.load(Ordering::Acquire))
+            {
+                let message = format!("held for longer than `hold_at_most` ({limit:?})");
+                return Some(LockError::new(ErrorKind::Overrun, message).at(view.written.first()?));
+            }
+        }
+        None
     }
 
     fn now(&self) -> Moment {
@@ -144,8 +165,8 @@ impl View {
     }
 
     /// Listeners for all that can change [`Self::trouble`]: of this entry alone, or of its outer ones too.
-    pub(super) fn listeners(&self, with_outer: bool) -> Vec<Listener> {
-        let views = self.outer.iter().filter(|_| with_outer).map(|view| &**view).chain([self]);
+    pub(super) fn listeners(self: &Arc<Self>, with_outer: bool) -> Vec<Listener> {
+        let views = self.chain().take(if with_outer { usize::MAX } else { 1 });
         let listeners = views.flat_map(|view| {
             let own = lock(&view.signal).get_or_insert_default().listener();
             view.slots.iter().map(|slot| slot.claim.signal.listener()).chain([own])
@@ -153,9 +174,8 @@ impl View {
         listeners.collect()
     }
 
-    pub(super) fn taint(&self) {
-        let views = self.outer.iter().map(|view| &**view).chain([self]);
-        views.flat_map(|view| &view.slots).for_each(|slot| slot.claim.taint());
+    pub(super) fn taint(self: &Arc<Self>) {
+        self.chain().flat_map(|view| &view.slots).for_each(|slot| slot.claim.taint());
     }
 }
 
@@ -170,9 +190,10 @@ impl Wake for View {
 pub(super) struct Entry {
     pub(super) view: Arc<View>,
     _alarm: Option<Alarm>,
-    /// Dropped before `outer`: inner locks go first.
+    /// Dropped before the entries around it: inner locks go first.
     pub(super) holds: PerPath<Hold>,
-    outer: Chain,
+    _outer: Chain,
+    _joined: Vec<Arc<Entry>>,
 }
 
 impl Entry {
@@ -183,13 +204,26 @@ impl Entry {
         holds: PerPath<Hold>,
         outer: Chain,
     ) -> Arc<Self> {
+        Self::build(client, plan, slots, holds, outer, Vec::new())
+    }
+
+    #[inline]
+    fn build(
+        client: Client,
+        plan: Plan,
+        slots: PerPath<Slot>,
+        holds: PerPath<Hold>,
+        outer: Chain,
+        joined: Vec<Arc<Self>>,
+    ) -> Arc<Self> {
         Arc::new_cyclic(|entry| {
             let view = Arc::new(View {
                 limit: plan.hold_at_most.map(|limit| (limit, client.0.hub.clock.now() + limit)),
                 client,
                 written: plan.paths,
                 slots,
-                outer: outer.iter().map(|entry| entry.view.clone()).collect(),
+                outer: outer.as_ref().map(|entry| entry.view.clone()),
+                joined: joined.iter().map(|entry| entry.view.clone()).collect(),
                 on_lost: plan.on_lost,
                 overrun: AtomicBool::new(false),
                 ended: AtomicBool::new(false),
@@ -197,27 +231,19 @@ impl Entry {
                 entry: entry.clone(),
             });
             let alarm = view.limit.map(|(limit, _)| view.client.0.hub.clock.alarm(limit, &view.clone().into()));
-            Self { view, _alarm: alarm, holds, outer }
+            Self { view, _alarm: alarm, holds, _outer: outer, _joined: joined }
         })
     }
 
     /// An entry for a scoped future. It joins the chain of the caller, and that of `self` where the two differ.
     pub(super) fn scope(self: &Arc<Self>) -> Arc<Self> {
-        let mut chain = current();
-        for entry in self.chain() {
-            if !chain.iter().any(|known| Arc::ptr_eq(known, &entry)) {
-                chain.push(entry);
-            }
-        }
+        let caller = current();
+        let callers: Vec<_> = caller.iter().flat_map(|entry| entry.view.chain()).collect();
+        let own = self.view.chain().filter(|view| !callers.iter().any(|known| Arc::ptr_eq(known, view)));
         // A scope holds nothing, and a task that scopes its successor must not pile them up.
-        chain.retain(|entry| !entry.view.slots.is_empty());
-        Self::new(self.view.client.clone(), Plan::default(), PerPath::new(), PerPath::new(), chain)
-    }
-
-    fn chain(self: &Arc<Self>) -> Chain {
-        let mut chain = self.outer.clone();
-        chain.push(self.clone());
-        chain
+        let holding = own.chain(callers.iter().copied()).filter(|view| !view.slots.is_empty());
+        let joined = holding.filter_map(|view| view.entry.upgrade()).collect();
+        Self::build(self.view.client.clone(), Plan::default(), PerPath::new(), PerPath::new(), None, joined)
     }
 }
 

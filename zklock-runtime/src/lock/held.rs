@@ -49,7 +49,7 @@ impl HeldLock {
     }
 
     pub(crate) fn innermost(index: usize) -> Option<Self> {
-        Self::written(&chain::current().iter().rfind(|entry| !entry.view.slots.is_empty())?.view, index)
+        Self::written(chain::current()?.view.chain().find(|view| !view.slots.is_empty())?, index)
     }
 
     fn slot(&self) -> &Slot {
