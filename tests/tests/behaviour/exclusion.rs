@@ -112,8 +112,7 @@ async fn a_try_never_finds_its_clients_released_node_in_the_way(store: &Store) {
 
 async fn a_timeout_names_the_holder_and_never_runs_the_body(store: &Store) {
     let _held = store.theirs().acquire().await.unwrap();
-    let error =
-        store.ours().timeout(Duration::from_secs(2)).run(async { unreachable!() }).await.map(|()| ()).unwrap_err();
+    let error = store.ours().timeout(Duration::from_secs(2)).run(async { unreachable!() }).await.unwrap_err();
     assert_eq!((error.kind(), error.body_started()), (ErrorKind::Timeout, false));
     assert!(error.to_string().contains("held by \"TestStore::hold\" after 2s"), "{error}");
 }
