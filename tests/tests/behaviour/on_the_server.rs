@@ -114,3 +114,25 @@ async fn a_chroot_and_a_namespace_are_made_and_stay() {
     assert!(observer.exists(&format!("{chroot}/prod/billing")).await);
     assert!(observer.children(&format!("{chroot}/prod/billing")).await.is_empty());
 }
+
+#[tokio::test]
+async fn a_semaphore_waiter_that_loses_the_gate_withdraws_its_permit() {
+    let server = Server::shared().await;
+    let (observer, path) = (server.observer().await, unique_path("gate"));
+    let (gate, leases) = (format!("{path}/locks"), format!("{path}/leases"));
+    let lock = || new_client(&server.address(), "").lock(&path).permits(1);
+    let holder = lock().acquire().await.unwrap();
+    let waiter = enqueue(lock().acquire()).await;
+    observer.wait_for_children(&leases, 2).await;
+
+    // A Curator client that gets the gate counts every permit, so ours would keep it waiting for ever.
+    let ours = observer.wait_for_children(&gate, 1).await.remove(0);
+    observer.create_contender(&format!("{gate}/_c_curator-lock-"), b"").await;
+    assert!(observer.delete(&format!("{gate}/{ours}")).await);
+    observer.wait_for_children(&leases, 1).await;
+
+    let next = observer.wait_for_children(&gate, 2).await.into_iter().find(|node| node.contains("curator")).unwrap();
+    assert!(observer.delete(&format!("{gate}/{next}")).await);
+    drop(holder);
+    assert!(within("the permit", waiter).await.unwrap().is_ok());
+}

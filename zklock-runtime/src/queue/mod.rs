@@ -13,6 +13,8 @@ mod lobby;
 mod node;
 mod queries;
 mod rollover;
+#[cfg(test)]
+mod tests;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
