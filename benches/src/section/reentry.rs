@@ -33,9 +33,13 @@ pub(crate) async fn report(rig: &mut Rig, options: &Options) -> Result<()> {
     rig.settle(Contender::Zklock).await;
     rig.clear(run).await?;
 
-    let [calls, nanoseconds, requests] = [calls, nanoseconds, requests].map(|values| quantile(values, 0.5));
+    let [calls, nanoseconds] = [calls, nanoseconds].map(|values| quantile(values, 0.5));
+    let requests = requests.into_iter().fold(f64::INFINITY, f64::min);
     println!("## Re-entry\n");
-    println!("Through the attribute; medians of {BATCHES} batches, since a batch may coincide with a lease renewal.\n");
+    println!(
+        "Through the attribute: the median time of {BATCHES} batches, and their fewest requests, since the server \
+         also counts lease renewals and other sessions' pings.\n"
+    );
     let row = vec![
         whole(calls),
         whole(nanoseconds),
