@@ -3,6 +3,8 @@
 
 readonly DEBIAN_JARS=/usr/share/java
 readonly JDK_BIN=${JAVA_HOME:+$JAVA_HOME/bin/}
+# shellcheck disable=SC2034 # for the scripts that source this
+readonly TEST_NEEDS=(cc javac zookeeper curator kazoo kdc kadmin gssapi libclang)
 
 say() {
     printf '%s: %s\n' "${0##*/}" "$*" >&2
@@ -39,6 +41,13 @@ is_present() {
             ;;
         kazoo) /usr/bin/python3 -c 'import kazoo' 2>/dev/null || python3 -c 'import kazoo' 2>/dev/null ;;
         cc) command -v cc >/dev/null ;;
+        kdc) PATH=$PATH:/usr/sbin command -v krb5kdc >/dev/null ;;
+        kadmin) PATH=$PATH:/usr/sbin command -v kadmin.local >/dev/null ;;
+        gssapi) krb5-config --libs gssapi >/dev/null 2>&1 ;;
+        libclang)
+            [[ -n ${LIBCLANG_PATH:-} ]] || command -v clang >/dev/null ||
+                compgen -G '/usr/lib/llvm-*/lib/libclang.so' >/dev/null
+            ;;
     esac
 }
 
@@ -50,6 +59,10 @@ debian_package() {
         curator) echo libcurator-recipes-java ;;
         kazoo) echo python3-kazoo ;;
         cc) echo build-essential ;;
+        kdc) echo krb5-kdc ;;
+        kadmin) echo krb5-admin-server ;;
+        gssapi) echo libkrb5-dev ;;
+        libclang) echo libclang-dev ;;
     esac
 }
 
@@ -61,6 +74,10 @@ manual_remedy() {
         curator) echo "the jars of curator-client, curator-framework, curator-recipes 5.x and Guava, in CURATOR_HOME" ;;
         kazoo) echo "kazoo for python3: python3 -m pip install kazoo" ;;
         cc) echo "a C compiler, as cc" ;;
+        kdc) echo "MIT Kerberos's krb5kdc and kdb5_util, on PATH" ;;
+        kadmin) echo "MIT Kerberos's kadmin.local, on PATH" ;;
+        gssapi) echo "MIT Kerberos's headers, with krb5-config on PATH" ;;
+        libclang) echo "clang on PATH, or libclang in LIBCLANG_PATH" ;;
     esac
 }
 
@@ -73,7 +90,7 @@ list_remedies() {
     exit 1
 }
 
-# Makes sure of each of: java, javac, zookeeper, curator, kazoo, cc.
+# Makes sure of `java`, or of any of TEST_NEEDS.
 require() {
     local need missing=() packages=() as_root=(env DEBIAN_FRONTEND=noninteractive)
     if [[ -n $JDK_BIN && ! -x ${JDK_BIN}java ]]; then

@@ -29,6 +29,7 @@
 //! |---|---|
 //! | `tls` | TLS connections, with optional client certificates |
 //! | `sasl` | SASL logins with DIGEST-MD5 |
+//! | `kerberos` | SASL logins with Kerberos, through the system's GSSAPI library |
 //! | `metrics` | Wait and hold times, outcomes and connection state, through the `metrics` crate |
 //! | `testing` | The `testing` module: a private in-process store for each of your tests |
 

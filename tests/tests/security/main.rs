@@ -3,7 +3,11 @@
 mod acl;
 mod certificates;
 mod digest;
+#[cfg(feature = "kerberos")]
+mod kerberos;
 mod manual;
+#[cfg(feature = "kerberos")]
+mod realm;
 mod sasl;
 mod secrets;
 mod setup;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::security::{Acl, Login, Sasl, Security, Tls};
+use super::security::{Acl, Kerberos, Login, Sasl, Security, Tls};
 use super::target::Target;
 use super::values::{Identity, Prefix, Span, Table};
 use crate::lock::Wait;
@@ -33,6 +33,7 @@ pub(crate) struct ClientConfig {
     acl: Acl,
     digest: Option<Table<Login>>,
     sasl: Option<Table<Sasl>>,
+    kerberos: Option<Table<Kerberos>>,
     tls: Option<Table<Tls>>,
 }
 
@@ -51,6 +52,7 @@ impl Default for ClientConfig {
             acl: Acl::default(),
             digest: None,
             sasl: None,
+            kerberos: None,
             tls: None,
         }
     }
@@ -93,9 +95,15 @@ impl ClientConfig {
         Security {
             digest: self.digest.clone().map(|table| table.0),
             sasl: self.sasl.clone().map(|table| table.0.0),
+            kerberos: self.kerberos.clone().map(|table| table.0),
             tls: self.tls.clone().map(|table| table.0),
             acl: self.acl.0.clone(),
         }
+    }
+
+    /// A connection has room for one SASL login.
+    pub(super) fn has_two_sasl_logins(&self) -> bool {
+        self.sasl.is_some() && self.kerberos.is_some()
     }
 
     /// Makes relative file names start from `dir`.

@@ -13,6 +13,8 @@ use std::str::FromStr;
 use serde::Deserialize;
 
 pub(crate) use self::client::ClientConfig;
+#[cfg(feature = "kerberos")]
+pub(crate) use self::security::Kerberos;
 pub(crate) use self::security::{AclEntry, Security};
 pub(crate) use self::target::{Host, Target};
 #[cfg(feature = "tls")]
@@ -105,11 +107,16 @@ impl Config {
 
     pub(crate) fn client(&self, name: &str) -> Result<(&ClientConfig, &Target), LockError> {
         let client = &self.clients.get(name).ok_or_else(|| self.no_such_client(name))?.0;
-        // Checked only now, since `ZKLOCK_CONNECT` may have supplied it.
-        let target = client.connect.as_ref().ok_or_else(|| {
+        let mistake = |what: &str| {
             let place = self.origin.as_ref().map(|origin| origin.place_of(name)).unwrap_or_default();
-            invalid(format!("{place}client `{name}` has no `connect`; add `connect = \"host:2181\"` to it"))
-        })?;
+            invalid(format!("{place}client `{name}` {what}"))
+        };
+        if client.has_two_sasl_logins() {
+            return Err(mistake("has both `sasl` and `kerberos`; keep the one that its servers ask for"));
+        }
+        // Checked only now, since `ZKLOCK_CONNECT` may have supplied it.
+        let target =
+            client.connect.as_ref().ok_or_else(|| mistake("has no `connect`; add `connect = \"host:2181\"` to it"))?;
         Ok((client, target))
     }
 

@@ -15,6 +15,8 @@ pub(crate) struct Security {
     pub(crate) digest: Option<Login>,
     #[cfg_attr(not(feature = "sasl"), expect(dead_code, reason = "the configuration refuses it"))]
     pub(crate) sasl: Option<Login>,
+    #[cfg_attr(not(feature = "kerberos"), expect(dead_code, reason = "the configuration refuses it"))]
+    pub(crate) kerberos: Option<Kerberos>,
     pub(crate) tls: Option<Tls>,
     pub(crate) acl: Vec<AclEntry>,
 }
@@ -96,6 +98,40 @@ impl TryFrom<Login> for Sasl {
 
     fn try_from(login: Login) -> Result<Self, String> {
         require_feature(cfg!(feature = "sasl"), "sasl").map(|()| Self(login))
+    }
+}
+
+/// The servers' principal, `service/host`. The client's own comes from the process's keytab or ticket cache.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "KerberosKeys")]
+#[cfg_attr(not(feature = "kerberos"), expect(dead_code, reason = "the configuration refuses it"))]
+pub(crate) struct Kerberos {
+    pub(crate) service: String,
+    /// `None` for each server's own name.
+    pub(crate) host: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct KerberosKeys {
+    service: Option<String>,
+    host: Option<String>,
+}
+
+impl TryFrom<KerberosKeys> for Kerberos {
+    type Error = String;
+
+    fn try_from(keys: KerberosKeys) -> Result<Self, String> {
+        require_feature(cfg!(feature = "kerberos"), "kerberos")?;
+        let is_stray = |c: char| "/@".contains(c) || c.is_whitespace() || c.is_control();
+        if keys.service.iter().chain(&keys.host).any(|part| part.is_empty() || part.contains(is_stray)) {
+            return Err(
+                "for servers with the principal zookeeper/zk.example.com@REALM, write `service = \"zookeeper\"` \
+                        and `host = \"zk.example.com\"`; the realm comes from krb5.conf"
+                    .into(),
+            );
+        }
+        Ok(Self { service: keys.service.unwrap_or_else(|| "zookeeper".into()), host: keys.host })
     }
 }
 

@@ -107,6 +107,12 @@ fn a_mistake_names_the_file_the_line_and_the_remedy() {
         ("tls = { ca_file = \"ca.pem\", key_file = \"key.pem\" }", "both `cert_file` and `key_file`"),
         #[cfg(not(feature = "sasl"))]
         ("sasl = { username = \"u\", password = \"p\" }", "needs the `sasl` feature"),
+        #[cfg(not(feature = "kerberos"))]
+        ("kerberos = {}", "needs the `kerberos` feature"),
+        #[cfg(feature = "kerberos")]
+        ("kerberos = { service = \"zookeeper/zk1@EXAMPLE.COM\" }", "the realm comes from krb5.conf"),
+        #[cfg(feature = "kerberos")]
+        ("kerberos = { keytab = \"billing.keytab\" }", "`service` or `host`"),
     ] {
         let error = saved(dir.path(), format!("# locks\n[clients.default]\n{line}\n").as_bytes()).unwrap_err();
         let message = error.to_string();
@@ -115,6 +121,14 @@ fn a_mistake_names_the_file_the_line_and_the_remedy() {
     }
     let error = saved(dir.path(), b"connect = \"zk\"").unwrap_err().to_string();
     assert!(error.contains("line 1") && error.contains("under a header such as `[clients.default]`"), "{error}");
+}
+
+#[test]
+#[cfg(all(feature = "sasl", feature = "kerberos"))]
+fn a_client_cannot_have_two_sasl_logins() {
+    let text = "[clients.default]\nconnect = \"zk\"\nkerberos = {}\nsasl = { username = \"u\", password = \"p\" }";
+    let error = text.parse::<Config>().unwrap().client("default").unwrap_err().to_string();
+    assert!(error.contains("line 1") && error.contains("both `sasl` and `kerberos`"), "{error}");
 }
 
 #[test]

@@ -26,11 +26,14 @@ pub(crate) struct Ensemble {
 }
 
 /// Why one server gave no session.
-enum Failure {
+pub(super) enum Failure {
     Unreachable(String),
     Refused(String),
     Expired,
 }
+
+/// A client and its task, or what the server had against it.
+pub(super) type Handshake = Result<(zk::Client, BoxFuture<'static, ()>), zk::Error>;
 
 impl Ensemble {
     pub(crate) fn new(mut hosts: Vec<Host>, session_timeout: Duration, security: Security, identity: String) -> Self {
@@ -104,14 +107,15 @@ impl Ensemble {
         };
         let mut failure = Failure::Unreachable("the name does not resolve".into());
         for target in targets {
-            failure = match timeout(patience, handshake(connector.clone(), &target)).await {
+            failure = match self.connect(host, connector.clone(), target, patience).await {
                 Ok(Ok((client, task))) => {
                     let _ = tokio::task::spawn_blocking(move || os::disable_nagle(&addresses)).await;
                     return Ok(Link::new(client, task, self.clone()));
                 }
                 Ok(Err(zk::Error::SessionExpired)) => return Err(Failure::Expired),
                 Ok(Err(zk::Error::AuthFailed)) => {
-                    return Err(Failure::Refused("the login failed; check the client's `sasl` or `digest`".into()));
+                    let reason = "the login failed; check the client's `sasl`, `kerberos` or `digest`";
+                    return Err(Failure::Refused(reason.into()));
                 }
                 Ok(Err(_)) => {
                     #[cfg(feature = "tls")]
@@ -122,10 +126,26 @@ impl Ensemble {
                     }
                     Failure::Unreachable("the connection was refused or closed".into())
                 }
-                Err(_) => Failure::Unreachable(format!("no answer within {patience:?}")),
+                Err(failure) => failure,
             };
         }
         Err(failure)
+    }
+
+    #[cfg_attr(not(feature = "kerberos"), expect(unused_variables, reason = "only Kerberos needs the host's name"))]
+    async fn connect(
+        &self,
+        host: &Host,
+        connector: zk::Connector,
+        target: String,
+        patience: Duration,
+    ) -> Result<Handshake, Failure> {
+        #[cfg(feature = "kerberos")]
+        if let Some(kerberos) = &self.security.kerberos {
+            return super::kerberos::connect(kerberos, host, connector, target, patience).await;
+        }
+        let outcome = timeout(patience, handshake(connector, &target)).await;
+        outcome.map_err(|_| Failure::Unreachable(format!("no answer within {patience:?}")))
     }
 }
 
@@ -141,7 +161,7 @@ async fn resolve(host: &Host) -> Vec<SocketAddr> {
 }
 
 /// Connects, and catches the task that the crate would spawn on the ambient runtime.
-async fn handshake(connector: zk::Connector, target: &str) -> Result<(zk::Client, BoxFuture<'static, ()>), zk::Error> {
+pub(super) async fn handshake(connector: zk::Connector, target: &str) -> Handshake {
     struct Catcher(Cell<Option<spawns_core::Task>>);
 
     impl spawns_core::Spawn for Catcher {

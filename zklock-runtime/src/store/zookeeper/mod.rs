@@ -5,6 +5,8 @@
 //! store polls the crate's task itself, drops it when the connection breaks, and resumes the session with a new one.
 
 mod dial;
+#[cfg(feature = "kerberos")]
+mod kerberos;
 mod link;
 #[cfg(feature = "tls")]
 mod tls;
