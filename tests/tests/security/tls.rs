@@ -102,6 +102,17 @@ async fn a_server_certificate_for_another_name_is_denied() {
 }
 
 #[tokio::test]
+async fn a_host_name_is_verified_as_written_and_not_by_its_address() {
+    let by_name = |server: &Server| trusting(&server.secure_address().replace("127.0.0.1", "localhost"), &AUTHORITY);
+    let (named, _files) = start(SERVER_ONLY, "localhost").await;
+    within("the lock", by_name(&named).client().lock(unique_path("tls")).run(async {})).await.unwrap();
+
+    let deployment = by_name(server_only_server().await);
+    let message = assert_denied(&deployment.client(), &unique_path("tls")).await;
+    assert!(message.contains("not valid for name"), "{message}");
+}
+
+#[tokio::test]
 async fn a_missing_client_certificate_is_denied() {
     let proxy = Proxy::start(&mutual_server().await.secure_address());
     let deployment = trusting(&proxy.address(), &AUTHORITY);
