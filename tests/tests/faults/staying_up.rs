@@ -7,7 +7,7 @@ use zklock_runtime::Client;
 use zklock_tests::{ClientLinks, Ensemble, Observer, unique_path};
 
 use crate::caller::{Caller, assert_served_in_order};
-use crate::clients::default_client;
+use crate::clients::{client_with, default_client};
 use crate::leftovers::assert_no_node_left;
 
 /// Longer than the default lease: whoever still holds by then has renewed it since the fault.
@@ -25,10 +25,10 @@ struct Queue {
 }
 
 impl Queue {
-    async fn with_holder_on(ensemble: &Ensemble, server: usize) -> Self {
+    async fn with_holder_on(ensemble: &Ensemble, server: usize, client: fn(&str) -> Client) -> Self {
         let (links, observer, path) = (ensemble.client_links(), ensemble.observer().await, unique_path("up"));
         links.allow_only(server);
-        let clients = [default_client(&links.address()), default_client(&ensemble.address())];
+        let clients = [client(&links.address()), client(&ensemble.address())];
         let (mut callers, mut nodes) = (Vec::new(), Vec::new());
         for client in clients.iter().cycle().take(4) {
             callers.push(Caller::start(&client.lock(&path)));
@@ -51,7 +51,7 @@ impl Queue {
 async fn queue_on_a_follower() -> (Ensemble, usize, Queue) {
     let ensemble = Ensemble::start().await;
     let [follower, _] = ensemble.followers().await;
-    let queue = Queue::with_holder_on(&ensemble, follower).await;
+    let queue = Queue::with_holder_on(&ensemble, follower, default_client).await;
     (ensemble, follower, queue)
 }
 
@@ -98,6 +98,26 @@ async fn a_rolling_restart_disturbs_nobody() {
 async fn the_death_of_the_holders_server_disturbs_nobody() {
     let (ensemble, own, queue) = queue_on_a_follower().await;
     ensemble.server(own).kill();
+    queue.assert_undisturbed().await;
+}
+
+#[tokio::test]
+async fn the_death_of_the_holders_server_disturbs_nobody_when_it_leads() {
+    let ensemble = Ensemble::start().await;
+    let leader = ensemble.leader().await;
+    let queue = Queue::with_holder_on(&ensemble, leader, default_client).await;
+    ensemble.server(leader).kill();
+    queue.assert_undisturbed().await;
+}
+
+/// The followers wait out `syncLimit` before they elect another, which takes as long as the default lease.
+#[tokio::test]
+async fn a_freeze_of_the_leader_disturbs_nobody_with_the_session_timeout_that_the_manual_advises() {
+    let ensemble = Ensemble::start().await;
+    let leader = ensemble.leader().await;
+    let queue = Queue::with_holder_on(&ensemble, leader, |at| client_with(at, "session_timeout = \"40s\"")).await;
+    ensemble.server(leader).freeze();
+    ensemble.leader_without(leader).await;
     queue.assert_undisturbed().await;
 }
 
