@@ -6,6 +6,7 @@ mod deadlines;
 mod leftovers;
 mod limits;
 mod lost_create;
+mod nagle;
 mod partition;
 mod processes;
 mod recovery;

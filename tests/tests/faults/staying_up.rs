@@ -112,7 +112,7 @@ async fn the_death_of_the_holders_server_disturbs_nobody_when_it_leads() {
 
 /// The followers wait out `syncLimit` before they elect another, which takes as long as the default lease.
 #[tokio::test]
-async fn a_freeze_of_the_leader_disturbs_nobody_with_the_session_timeout_that_the_manual_advises() {
+async fn a_freeze_of_the_leader_disturbs_nobody_with_a_longer_session_timeout() {
     let ensemble = Ensemble::start().await;
     let leader = ensemble.leader().await;
     let queue = Queue::with_holder_on(&ensemble, leader, |at| client_with(at, "session_timeout = \"40s\"")).await;

@@ -1,4 +1,4 @@
-//! The two conditions of a grant that random schedules cannot tell from a loss just after it.
+//! Cases that random schedules cannot tell from a loss just after the grant, or do not reach.
 
 use super::*;
 use crate::store::tree::Tree;
@@ -80,4 +80,22 @@ fn a_grant_waits_for_a_lease() {
     assert!(claim.outcome().is_none());
     script.serve(|_| false);
     assert!(matches!(claim.outcome(), Some(Ok(_))) && claim.loss(Moment::default() + TIMEOUT).is_none());
+}
+
+#[test]
+fn a_create_that_takes_effect_after_the_reconnect_is_found_and_not_repeated() {
+    let mut script = Script::new();
+    let (_, claim) = script.submit();
+    script.serve(|request| matches!(request, Request::Create(_)));
+    let Some((session, Command::Send(late_create))) = script.sent.pop_front() else { panic!("no create was sent") };
+    script.sent.clear();
+    script.engine.handle(session, Event::Down("reset".into()));
+
+    // Only a write is sure to be ordered behind what the last server had passed on.
+    script.engine.set_time(Moment::default() + TIMEOUT / 10);
+    script.serve(|request| !matches!(request, Request::Sync | Request::List(..) | Request::Read(..)));
+    script.tree.apply(1, "", late_create).unwrap();
+    script.serve(|_| false);
+    let tokens: Vec<_> = script.tree.ephemerals().into_iter().map(|(_, node)| node.zxid).collect();
+    assert_eq!(tokens, [claim.outcome().unwrap().as_ref().unwrap().token]);
 }

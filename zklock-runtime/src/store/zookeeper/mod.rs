@@ -3,6 +3,7 @@
 //! That crate's client is used for the life of one connection only. Its own reconnection backs off without a cap,
 //! which outlasts a lease; replays old credentials; and expires a session that watches over 128 KiB of paths. So this
 //! store polls the crate's task itself, drops it when the connection breaks, and resumes the session with a new one.
+//! The task has begun to dial by then, so the server may see one connection that closes without a word.
 
 mod dial;
 #[cfg(feature = "kerberos")]
