@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use zklock_runtime::{Client, ErrorKind};
-use zklock_tests::{Proxy, Server, unique_path, within};
+use zklock_tests::{PATIENCE, Proxy, Server, eventually, opcode, unique_path, within};
 
 use crate::manual::{self, example};
 use crate::realm::{Realm, in_realm};
@@ -39,6 +39,17 @@ async fn assert_takes_a_lock(client: &Client) {
 async fn assert_unavailable(client: &Client, timeout: Duration) -> String {
     let call = client.lock(unique_path("kerberos")).timeout(timeout).acquire();
     assert_fails(ErrorKind::Unavailable, call).await.to_string()
+}
+
+/// The client crate's answer to this is to dial and log in again, on the thread that polls it.
+async fn shut_down_as_the_connection_breaks(client: &Client, proxy: &Proxy) {
+    proxy.silence_replies();
+    let (closed, ()) = tokio::join!(client.shutdown(PATIENCE), async {
+        eventually("the request to close", || async { proxy.requests(opcode::CLOSE_SESSION) > 0 }).await;
+        proxy.reset();
+    });
+    closed.unwrap();
+    proxy.heal();
 }
 
 #[tokio::test]
@@ -141,11 +152,13 @@ async fn a_silent_kdc_costs_no_other_client_its_lease() {
         // With these, the client crate's own handshake asks the KDC, even though the cache is full.
         realm.allow_forwarding();
         realm.log_in_as("billing");
-        client(&proxy).check().await.unwrap();
+        let leaving = client(&proxy);
+        leaving.check().await.unwrap();
         let bystander = Deployment::with_keys("session_timeout = \"6s\"", &server.address()).client();
         let guard = bystander.lock(unique_path("kerberos")).acquire().await.unwrap();
 
         realm.kdc.freeze();
+        shut_down_as_the_connection_breaks(&leaving, &proxy).await;
         let beyond_its_lease = Duration::from_secs(5);
         let message = assert_unavailable(&client(&proxy), beyond_its_lease).await;
         assert!(message.contains("no Kerberos login"), "{message}");

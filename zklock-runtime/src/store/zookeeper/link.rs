@@ -104,10 +104,18 @@ impl Link {
     }
 
     /// The crate's task closes the session once the last clone of its client is gone.
+    ///
+    /// If the connection breaks first, the session is left to expire: the task would dial again, and a Kerberos login
+    /// blocks the thread that polls it.
     pub(super) async fn close(self) {
-        let Self { task, operations, pending, watchers, .. } = self;
+        let Self { mut task, operations, pending, watchers, .. } = self;
+        let state = operations.client.state_watcher();
         drop((operations, pending, watchers));
-        let _ = tokio::time::timeout(CLOSE_LIMIT, AssertUnwindSafe(task).catch_unwind()).await;
+        let closed = std::future::poll_fn(move |cx| match task.poll_unpin(cx) {
+            Poll::Pending if state.peek_state() == SessionState::SyncConnected => Poll::Pending,
+            _ => Poll::Ready(()),
+        });
+        let _ = tokio::time::timeout(CLOSE_LIMIT, AssertUnwindSafe(closed).catch_unwind()).await;
     }
 }
 
