@@ -1,6 +1,7 @@
 //! TLS, with and without client certificates.
 
 use std::fs;
+use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -147,6 +148,26 @@ async fn an_unusable_file_is_a_config_error_that_names_it() {
         let error = assert_fails(ErrorKind::Config, deployment.client().check()).await;
         assert!(error.to_string().contains(file), "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_file_that_hangs_after_a_failed_handshake_does_not_hide_a_loss() {
+    let proxy = Proxy::start(&server_only_server().await.secure_address());
+    let toml = format!("{}\nsession_timeout = \"6s\"", example(SERVER_ONLY, "toml"));
+    let deployment = Deployment::new(&toml, &proxy.address());
+    deployment.write("ca.pem", &AUTHORITY.certificate());
+    let guard = deployment.client().lock(unique_path("tls")).acquire().await.unwrap();
+    // Opening a pipe that nobody writes to blocks, as a file on a lost mount does.
+    assert!(Command::new("mkfifo").arg(deployment.file("pipe")).status().unwrap().success());
+
+    let before = proxy.accepted_connections();
+    proxy.silence();
+    proxy.reset();
+    // The first connection may be the client crate's own attempt, which is dropped unused.
+    eventually("the next handshake", || async { proxy.accepted_connections() > before + 1 }).await;
+    fs::rename(deployment.file("pipe"), deployment.file("ca.pem")).unwrap();
+    proxy.reset();
+    within("the loss", guard.lost()).await;
 }
 
 #[tokio::test]

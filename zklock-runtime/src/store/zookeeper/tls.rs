@@ -29,9 +29,9 @@ pub(super) fn options(tls: &Tls) -> Result<TlsOptions, LockError> {
 
 /// Repeats a failed handshake, since the crate hides its cause. Gives that cause if it is one that no retry will mend.
 pub(super) async fn diagnose(tls: &Tls, host: &Host, addresses: Vec<SocketAddr>, patience: Duration) -> Option<String> {
-    let config = Arc::new(client_config(tls).ok()?);
-    let name = ServerName::try_from(host.name.clone()).ok()?;
+    let (tls, name) = (tls.clone(), ServerName::try_from(host.name.clone()).ok()?);
     let probe = tokio::task::spawn_blocking(move || {
+        let config = Arc::new(client_config(&tls).ok()?);
         let socket = addresses.iter().find_map(|address| TcpStream::connect_timeout(address, patience).ok())?;
         socket.set_read_timeout(Some(patience)).ok()?;
         let mut stream = StreamOwned::new(ClientConnection::new(config, name).ok()?, socket);
@@ -42,7 +42,8 @@ pub(super) async fn diagnose(tls: &Tls, host: &Host, addresses: Vec<SocketAddr>,
             "the TLS handshake failed ({cause}); check the client's `tls` files and the server's name and port"
         ))
     });
-    probe.await.ok()?
+    // Once each for the files, the connection and the answer.
+    tokio::time::timeout(patience * 3, probe).await.ok()?.ok()?
 }
 
 const CERT: &str = "PEM certificate";
