@@ -27,6 +27,9 @@ pub(crate) struct Inner {
     root: String,
     pub(crate) default_wait: Wait,
     in_process: bool,
+    /// Set on the clients of a `TestStore`.
+    #[cfg(feature = "testing")]
+    pub(crate) uptake: std::sync::OnceLock<Arc<crate::testing::Uptake>>,
 }
 
 /// The result of [`Client::check`].
@@ -66,7 +69,14 @@ impl Client {
     }
 
     pub(crate) fn with_hub(hub: Arc<Hub>, root: String, default_wait: Wait, in_process: bool) -> Self {
-        Self(Arc::new(Inner { hub, root, default_wait, in_process }))
+        Self(Arc::new(Inner {
+            hub,
+            root,
+            default_wait,
+            in_process,
+            #[cfg(feature = "testing")]
+            uptake: Default::default(),
+        }))
     }
 
     /// Its name in the configuration.

@@ -16,8 +16,8 @@
 //! # Ok(()) }
 //! ```
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::Poll;
 use std::thread::ThreadId;
 
@@ -28,7 +28,7 @@ use crate::config::ClientConfig;
 use crate::error::LockError;
 use crate::hub::Hub;
 use crate::lock::{GATE, LEASES, LockGuard, Sighting, rank};
-use crate::signal::lock;
+use crate::signal::{Signal, lock};
 use crate::store::memory::Memory;
 use crate::{path, queue};
 
@@ -55,10 +55,34 @@ pub(crate) fn stand_in() -> Option<Client> {
     identities().find_map(|own| stand_ins.iter().rfind(|(test, _)| *test == own)).map(|(_, client)| client.clone())
 }
 
+/// The grants that have reached their callers. The nodes do not show this, and it decides what deleting one does: a
+/// caller that has not seen its grant yet just queues again.
+#[derive(Default)]
+pub(crate) struct Uptake {
+    grants: Mutex<Vec<(i64, Weak<dyn Send + Sync>)>>,
+    changed: Signal,
+}
+
+impl Uptake {
+    /// The grant with this token counts for as long as `holder` lives.
+    pub(crate) fn record(&self, token: i64, holder: Weak<dyn Send + Sync>) {
+        let mut grants = lock(&self.grants);
+        grants.retain(|(_, holder)| holder.strong_count() > 0);
+        grants.push((token, holder));
+        drop(grants);
+        self.changed.raise();
+    }
+
+    fn includes(&self, token: i64) -> bool {
+        lock(&self.grants).iter().any(|(granted, holder)| *granted == token && holder.strong_count() > 0)
+    }
+}
+
 /// An in-process store that stands in for every client name, in one test, until it is dropped.
 #[must_use = "the store is uninstalled when this is dropped; bind it with `let store = ...`"]
 pub struct TestStore {
     memory: Memory,
+    uptake: Arc<Uptake>,
     client: Client,
     rival: Client,
 }
@@ -66,16 +90,18 @@ pub struct TestStore {
 impl TestStore {
     /// Installs a new, empty store for the current tokio runtime or, outside one, for the current thread.
     pub fn install() -> Self {
-        let memory = Memory::new();
+        let (memory, uptake) = (Memory::new(), Arc::<Uptake>::default());
         let make = |identity| {
             let config = ClientConfig::in_process(identity);
             let hub = Hub::in_process("default", config.settings(), memory.clone());
-            Client::with_hub(hub, String::new(), config.default_wait(), true)
+            let client = Client::with_hub(hub, String::new(), config.default_wait(), true);
+            client.0.uptake.get_or_init(|| uptake.clone());
+            client
         };
         let (client, rival) = (make("the code under test"), make("TestStore::hold"));
         lock(&STAND_INS).extend(identities().next().map(|test| (test, client.clone())));
         EVER_INSTALLED.store(true, Ordering::Release);
-        Self { memory, client, rival }
+        Self { memory, uptake, client, rival }
     }
 
     /// A client that acts as another process would, for taking any kind of lock or asking for one back.
@@ -97,19 +123,25 @@ impl TestStore {
         !self.holders(path).is_empty()
     }
 
-    /// Waits until [`is_held`](Self::is_held).
+    /// Waits until a call has acquired `path`, and any other paths that it asked for, so that
+    /// [`lose`](Self::lose) will reach it.
     pub async fn wait_until_held(&self, path: &str) {
+        let mut listener = self.uptake.changed.listener();
         std::future::poll_fn(|cx| {
             self.memory.observe(cx.waker());
-            if self.is_held(path) { Poll::Ready(()) } else { Poll::Pending }
+            listener.arm(cx);
+            let acquired = self.holders(path).iter().any(|holder| self.uptake.includes(holder.node.zxid));
+            if acquired { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
     }
 
     /// Makes whoever holds `path` lose it, as if an operator had deleted their nodes. Gives whether anybody did.
+    ///
+    /// A call that is still acquiring queues again instead.
     pub fn lose(&self, path: &str) -> bool {
         let holders = self.holders(path);
-        self.memory.edit(|tree| holders.iter().filter(|node| tree.delete(node).is_ok()).count() > 0)
+        self.memory.edit(|tree| holders.iter().filter(|holder| tree.delete(&holder.path).is_ok()).count() > 0)
     }
 
     /// While unavailable, waiters and new calls fail at once with `Unavailable`. Holders keep their locks.
@@ -118,7 +150,7 @@ impl TestStore {
         self.client.0.hub.update(|engine| engine.bar(error));
     }
 
-    fn holders(&self, path: &str) -> Vec<std::sync::Arc<str>> {
+    fn holders(&self, path: &str) -> Vec<Sighting> {
         let Ok(dir) = path::parse(path) else { return Vec::new() };
         let contenders = self.memory.edit(|tree| {
             let read = |dir: &str| {
@@ -127,7 +159,7 @@ impl TestStore {
             };
             rank(read(&dir), read(&format!("{dir}{LEASES}")), read(&format!("{dir}{GATE}")))
         });
-        contenders.into_iter().filter(|(_, holds)| *holds).map(|(sighting, _)| sighting.path).collect()
+        contenders.into_iter().filter(|(_, holds)| *holds).map(|(sighting, _)| sighting).collect()
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 use zklock_runtime::testing::TestStore;
 use zklock_runtime::*;
+use zklock_tests::within;
 
 use crate::store::{enqueue, kind};
 
@@ -44,9 +45,21 @@ async fn a_test_can_wait_for_a_holder_on_any_thread_and_force_its_loss() {
     let store = TestStore::install();
     assert!(!store.is_held("/job") && !store.lose("/job"));
     let running = tokio::spawn(job(HOUR));
-    store.wait_until_held("/job").await;
+    within("a holder", store.wait_until_held("/job")).await;
     assert!(store.lose("/job"));
-    assert_eq!(kind(running.await.unwrap()), ErrorKind::Lost);
+    assert_eq!(kind(within("the loss", running).await.unwrap()), ErrorKind::Lost);
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiting_for_a_holder_outlasts_a_grant_that_its_caller_has_not_seen() {
+    let store = TestStore::install();
+    let held = store.hold("/job").await.unwrap();
+    store.wait_until_held("/job").await;
+    let running = enqueue(job(HOUR)).await;
+    drop(held);
+    within("a holder", store.wait_until_held("/job")).await;
+    assert!(store.lose("/job"));
+    assert_eq!(kind(within("the loss", running).await.unwrap()), ErrorKind::Lost);
 }
 
 #[tokio::test]

@@ -66,6 +66,12 @@ impl Acquire {
         if let (Err(error), Some(record)) = (&outcome, &mut record) {
             record.end(Some(error));
         }
+        #[cfg(feature = "testing")]
+        if let Ok(entry) = &outcome
+            && let Some(uptake) = entry.view.client.0.uptake.get()
+        {
+            entry.view.slots.iter().for_each(|slot| uptake.record(slot.token, Arc::<Entry>::downgrade(entry)));
+        }
         Poll::Ready(outcome.map(|entry| Holding::new(entry, record)))
     }
 

@@ -65,7 +65,7 @@ pub struct LockStatus {
 pub(crate) struct Sighting {
     pub(crate) path: Arc<str>,
     contender: Contender,
-    node: NodeData,
+    pub(crate) node: NodeData,
     kind: LockKind,
 }
 
