@@ -16,6 +16,7 @@
 //! ```
 
 mod ensemble;
+mod files;
 mod four_letter;
 pub mod java;
 #[cfg(doctest)]
@@ -32,6 +33,7 @@ mod wire;
 mod worker;
 
 pub use ensemble::{ClientLinks, Ensemble};
+pub use files::make_hanging_file;
 pub use four_letter::{Mode, Stats};
 pub use observer::{Observer, unique_path};
 pub use peer::{Curator, CuratorBuilder, CuratorState, Kazoo, PeerLock, Pending};

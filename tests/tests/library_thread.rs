@@ -1,13 +1,12 @@
 //! The thread that tells holders of a loss keeps running whatever it meets. Alone in its process, since the subscriber
 //! is global.
 
-use std::process::Command;
 use std::time::Duration;
 
 use tracing_subscriber::Layer;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use zklock_runtime::{Client, ErrorKind};
-use zklock_tests::{Server, unique_path, within};
+use zklock_tests::{Server, make_hanging_file, unique_path, within};
 
 fn client(address: &str, more: &str) -> Client {
     let config = format!("[clients.c]\nconnect = {address:?}\nsession_timeout = \"6s\"\n{more}");
@@ -44,9 +43,8 @@ async fn a_password_file_that_hangs_does_not_hide_a_loss() {
     std::fs::write(&file, "secret").unwrap();
     let client = client(&proxy.address(), &format!("digest = {{ username = \"u\", password_file = {file:?} }}"));
     let running = client.lock(unique_path("password")).run(async {
-        // Opening a pipe that nobody writes to blocks, as a file on a lost mount does.
         std::fs::remove_file(&file).unwrap();
-        assert!(Command::new("mkfifo").arg(&file).status().unwrap().success());
+        make_hanging_file(&file);
         proxy.reset();
         tokio::time::sleep(Duration::MAX).await;
     });

@@ -1,14 +1,13 @@
 //! TLS, with and without client certificates.
 
 use std::fs;
-use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 use zklock_runtime::{Config, ErrorKind};
-use zklock_tests::{Proxy, Server, eventually, unique_path, within};
+use zklock_tests::{Proxy, Server, eventually, make_hanging_file, unique_path, within};
 
 use crate::certificates::{Authority, Identity};
 use crate::manual::{self, example};
@@ -157,8 +156,7 @@ async fn a_file_that_hangs_after_a_failed_handshake_does_not_hide_a_loss() {
     let deployment = Deployment::new(&toml, &proxy.address());
     deployment.write("ca.pem", &AUTHORITY.certificate());
     let guard = deployment.client().lock(unique_path("tls")).acquire().await.unwrap();
-    // Opening a pipe that nobody writes to blocks, as a file on a lost mount does.
-    assert!(Command::new("mkfifo").arg(deployment.file("pipe")).status().unwrap().success());
+    make_hanging_file(&deployment.file("pipe"));
 
     let before = proxy.accepted_connections();
     proxy.silence();
