@@ -1,4 +1,6 @@
 //! A worker of which only one copy works at a time. Start several, end the active one, and a standby takes over.
+//!
+//! Its argument is the address at which this copy could be reached. The standbys print the address of their leader.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -7,8 +9,8 @@ use tokio::time::sleep;
 use zklock_runtime::{ErrorKind, LockError, distributed_lock};
 
 /// The standbys wait at the attribute. If the lock is lost, the body is dropped at the `.await` where it stands.
-#[distributed_lock(path = "/workers/<name>", timeout = "forever", bind = lock)]
-async fn work(name: &str) -> Result<(), LockError> {
+#[distributed_lock(path = "/workers/<name>", timeout = "forever", identity = address, bind = lock)]
+async fn work(name: &str, address: &str) -> Result<(), LockError> {
     println!("active with token {}", lock.token());
     for batch in 1_u64.. {
         tokio::select! {
@@ -20,10 +22,10 @@ async fn work(name: &str) -> Result<(), LockError> {
     Ok(())
 }
 
-async fn work_or_stand_by() -> Result<(), LockError> {
+async fn work_or_stand_by(address: &str) -> Result<(), LockError> {
     loop {
         println!("standing by");
-        match work("mailer").await {
+        match work("mailer", address).await {
             Ok(()) => println!("stepped down on request"),
             Err(error) if matches!(error.kind(), ErrorKind::Lost | ErrorKind::Unavailable) => eprintln!("{error}"),
             // Trying again would mend neither a bad configuration nor wrong credentials.
@@ -32,13 +34,35 @@ async fn work_or_stand_by() -> Result<(), LockError> {
     }
 }
 
+/// A real follower would send its requests to this address.
+async fn follow_the_leader(own_address: &str) -> Result<(), LockError> {
+    let mut election = zklock_runtime::client("default")?.lock("/workers/mailer").watch();
+    let mut known = None;
+    while let Some(participants) = election.next().await {
+        let leader = match participants {
+            // A request to step down overwrites the leader's address.
+            Ok(all) => all.into_iter().find(|one| one.is_holder && !one.revoke_requested).map(|one| one.identity),
+            // The stream carries on when ZooKeeper is back.
+            Err(error) if error.kind() == ErrorKind::Unavailable => None,
+            Err(error) => return Err(error),
+        };
+        if let Some(address) = leader.as_deref().filter(|address| leader != known && *address != own_address) {
+            println!("following {address}");
+        }
+        known = leader;
+    }
+    Ok(())
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
+    let address = std::env::args().nth(1).unwrap_or_else(|| format!("process-{}", std::process::id()));
     let outcome = tokio::select! {
         biased;
         // Dropping `work` releases the lock, so a standby need not wait for this session to expire.
         _ = tokio::signal::ctrl_c() => Ok(()),
-        outcome = work_or_stand_by() => outcome,
+        outcome = work_or_stand_by(&address) => outcome,
+        outcome = follow_the_leader(&address) => outcome,
     };
     if let Err(error) = outcome.and(zklock_runtime::shutdown(Duration::from_secs(5)).await) {
         eprintln!("singleton: {error}");

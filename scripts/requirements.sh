@@ -4,7 +4,7 @@
 readonly DEBIAN_JARS=/usr/share/java
 readonly JDK_BIN=${JAVA_HOME:+$JAVA_HOME/bin/}
 # shellcheck disable=SC2034 # for the scripts that source this
-readonly TEST_NEEDS=(cc javac zookeeper curator kazoo kdc kadmin gssapi libclang)
+readonly TEST_NEEDS=(cc javac zookeeper curator kazoo kdc kadmin gssapi libclang postgres faketime)
 
 say() {
     printf '%s: %s\n' "${0##*/}" "$*" >&2
@@ -40,7 +40,8 @@ is_present() {
             fi
             ;;
         kazoo) /usr/bin/python3 -c 'import kazoo' 2>/dev/null || python3 -c 'import kazoo' 2>/dev/null ;;
-        cc) command -v cc >/dev/null ;;
+        postgres) compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || command -v initdb >/dev/null ;;
+        cc | faketime) command -v "$1" >/dev/null ;;
         kdc) PATH=$PATH:/usr/sbin command -v krb5kdc >/dev/null ;;
         kadmin) PATH=$PATH:/usr/sbin command -v kadmin.local >/dev/null ;;
         gssapi) krb5-config --libs gssapi >/dev/null 2>&1 ;;
@@ -58,11 +59,13 @@ debian_package() {
         zookeeper) echo zookeeper ;;
         curator) echo libcurator-recipes-java ;;
         kazoo) echo python3-kazoo ;;
+        postgres) echo postgresql ;;
         cc) echo build-essential ;;
         kdc) echo krb5-kdc ;;
         kadmin) echo krb5-admin-server ;;
         gssapi) echo libkrb5-dev ;;
         libclang) echo libclang-dev ;;
+        faketime) echo faketime ;;
     esac
 }
 
@@ -73,11 +76,13 @@ manual_remedy() {
         zookeeper) echo "a binary release of Apache ZooKeeper 3.8 or later, unpacked in ZOOKEEPER_HOME" ;;
         curator) echo "the jars of curator-client, curator-framework, curator-recipes 5.x and Guava, in CURATOR_HOME" ;;
         kazoo) echo "kazoo for python3: python3 -m pip install kazoo" ;;
+        postgres) echo "PostgreSQL's initdb and postgres, on PATH" ;;
         cc) echo "a C compiler, as cc" ;;
         kdc) echo "MIT Kerberos's krb5kdc and kdb5_util, on PATH" ;;
         kadmin) echo "MIT Kerberos's kadmin.local, on PATH" ;;
         gssapi) echo "MIT Kerberos's headers, with krb5-config on PATH" ;;
         libclang) echo "clang on PATH, or libclang in LIBCLANG_PATH" ;;
+        faketime) echo "libfaketime, with faketime on PATH" ;;
     esac
 }
 
@@ -90,9 +95,21 @@ list_remedies() {
     exit 1
 }
 
+# Runs apt-get as root, without questions.
+system_apt() {
+    local command=(env DEBIAN_FRONTEND=noninteractive apt-get "$@")
+    ((EUID == 0)) || command=(sudo "${command[@]}")
+    "${command[@]}" </dev/null >&2
+}
+
+update_package_lists() {
+    # One unreachable source fails the update, though the others may have all that we need.
+    system_apt update -qq || say "apt-get update failed; trying the lists at hand"
+}
+
 # Makes sure of `java`, or of any of TEST_NEEDS.
 require() {
-    local need missing=() packages=() as_root=(env DEBIAN_FRONTEND=noninteractive)
+    local need missing=() packages=()
     if [[ -n $JDK_BIN && ! -x ${JDK_BIN}java ]]; then
         die "JAVA_HOME has no bin/java: point it at a JDK, or unset it"
     fi
@@ -110,12 +127,9 @@ require() {
     else
         command -v sudo >/dev/null || list_remedies "${missing[@]}"
         say "installing with sudo apt-get: ${packages[*]}"
-        as_root=(sudo "${as_root[@]}")
     fi
-    # One unreachable source fails the update, though the others may have all that we need.
-    "${as_root[@]}" apt-get update -qq </dev/null >&2 || say "apt-get update failed; trying the lists at hand"
-    "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "${packages[@]}" </dev/null >&2 ||
-        list_remedies "${missing[@]}"
+    update_package_lists
+    system_apt install -qq --yes --no-install-recommends "${packages[@]}" || list_remedies "${missing[@]}"
     for need in "${missing[@]}"; do
         is_present "$need" || list_remedies "$need"
     done

@@ -17,6 +17,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Properties;
+import java.util.Random;
 import java.util.concurrent.CompletionService;
 import java.util.concurrent.ExecutorCompletionService;
 import java.util.concurrent.ExecutorService;
@@ -24,6 +25,8 @@ import java.util.concurrent.Executors;
 import java.util.stream.LongStream;
 import org.apache.curator.framework.CuratorFramework;
 import org.apache.curator.framework.CuratorFrameworkFactory;
+import org.apache.curator.framework.recipes.locks.InterProcessLock;
+import org.apache.curator.framework.recipes.locks.InterProcessMultiLock;
 import org.apache.curator.framework.recipes.locks.InterProcessMutex;
 import org.apache.curator.retry.ExponentialBackoffRetry;
 
@@ -38,6 +41,10 @@ public final class CuratorWorker {
     private static final int SLOT_SIZE = 8 * 8;
     private static final long RAMP = 0;
     private static final long STOP = 2;
+    // As in src/plan.rs.
+    private static final int LIST_LENGTH = 100;
+    private static final int SKEWED_KEYS = 10_000;
+    private static final long BODY_MILLISECONDS = 5;
     private static final VarHandle WORD = MethodHandles.byteBufferViewVarHandle(long[].class, ByteOrder.nativeOrder());
 
     private final ByteBuffer board;
@@ -70,7 +77,7 @@ public final class CuratorWorker {
                 client.blockUntilConnected();
                 return "";
             case "run":
-                return run(words[1], words[2].equals("new"), Integer.parseInt(words[3]), Integer.parseInt(words[4]));
+                return run(words[1], words[2], Integer.parseInt(words[3]), Integer.parseInt(words[4]));
             case "list":
                 return Integer.toString(new Mutex(client, words[1], "shared").getParticipantNodes().size());
             case "versions":
@@ -103,11 +110,11 @@ public final class CuratorWorker {
         return client;
     }
 
-    private String run(String run, boolean newKeys, int first, int count) throws Exception {
+    private String run(String run, String keys, int first, int count) throws Exception {
         CompletionService<LongStream> callers = new ExecutorCompletionService<>(threads);
         for (int index = first; index < first + count; index++) {
             int caller = index;
-            callers.submit(() -> cycleUntilStopped(run, newKeys, caller));
+            callers.submit(() -> cycleUntilStopped(run, keys, caller));
         }
         List<String> latencies = new ArrayList<>();
         for (int done = 0; done < count; done++) {
@@ -116,18 +123,29 @@ public final class CuratorWorker {
         return String.join(" ", latencies);
     }
 
-    private LongStream cycleUntilStopped(String run, boolean newKeys, int caller) throws Exception {
+    private LongStream cycleUntilStopped(String run, String keys, int caller) throws Exception {
         LongStream.Builder latencies = LongStream.builder();
-        Mutex shared = new Mutex(client, run, "shared");
+        Random random = new Random(Long.parseLong(run) * 1000 + caller);
+        Mutex mutex = new Mutex(client, run, keys.equals("one") ? "shared" : Integer.toString(caller));
+        InterProcessLock list = keys.equals("list") ? listStartingWith(mutex, run, caller) : null;
+        int slot = keys.equals("one") ? 0 : caller;
+        boolean isMix = keys.equals("skewed");
         for (long count = 0; ; count++) {
-            Mutex mutex = newKeys ? new Mutex(client, run, caller + "-" + count) : shared;
+            if (keys.equals("new")) {
+                mutex = new Mutex(client, run, caller + "-" + count);
+            } else if (isMix) {
+                slot = (int) (Math.pow(random.nextDouble(), 3) * SKEWED_KEYS);
+                mutex = new Mutex(client, run, Integer.toString(slot));
+            }
+            InterProcessLock lock = list == null ? mutex : list;
             long start = System.nanoTime();
-            mutex.acquire();
-            body(newKeys ? caller : 0, mutex.ticket());
-            mutex.release();
+            lock.acquire();
+            long bodyStart = System.nanoTime();
+            body(slot, mutex.ticket(), isMix);
+            lock.release();
             long phase = (long) WORD.getVolatile(board, PHASE);
             if (phase != RAMP) {
-                latencies.add((System.nanoTime() - start) / 1000);
+                latencies.add(((isMix ? bodyStart : System.nanoTime()) - start) / 1000);
             }
             if (phase == STOP) {
                 return latencies.build();
@@ -135,7 +153,15 @@ public final class CuratorWorker {
         }
     }
 
-    private void body(int slot, long ticket) {
+    private InterProcessLock listStartingWith(Mutex first, String run, int caller) {
+        List<InterProcessLock> locks = new ArrayList<>(List.of(first));
+        for (int index = 1; index < LIST_LENGTH; index++) {
+            locks.add(new Mutex(client, run, String.format("%d-%03d", caller, index)));
+        }
+        return new InterProcessMultiLock(locks);
+    }
+
+    private void body(int slot, long ticket, boolean takesTime) throws InterruptedException {
         int inside = FIRST_SLOT + slot * SLOT_SIZE;
         if (add(inside, 1) != 0) {
             add(OVERLAPS, 1);
@@ -144,6 +170,9 @@ public final class CuratorWorker {
             add(OUT_OF_TURN, 1);
         }
         add(CYCLES, 1);
+        if (takesTime) {
+            Thread.sleep(BODY_MILLISECONDS);
+        }
         add(inside, -1);
     }
 

@@ -16,7 +16,8 @@ const OUT_OF_TURN: usize = 17;
 const FIRST_SLOT: usize = 24;
 /// A cache line. The first word counts the bodies inside, and the second is the last ticket.
 const SLOT_WORDS: usize = 8;
-const SLOTS: usize = 64;
+/// One for each key of the mix, which is more than any row has callers.
+const SLOTS: usize = crate::plan::SKEWED_KEYS;
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(crate) enum Phase {
@@ -54,10 +55,14 @@ impl Board {
     /// Bodies this short seldom overlap even with no lock at all, but they do run out of turn, so both are counted.
     pub(crate) fn body(self, slot: usize, ticket: i64) {
         self.enter(slot, ticket);
+        self.leave(slot);
+    }
+
+    pub(crate) fn leave(self, slot: usize) {
         self.0[FIRST_SLOT + slot * SLOT_WORDS].fetch_sub(1, SeqCst);
     }
 
-    fn enter(self, slot: usize, ticket: i64) {
+    pub(crate) fn enter(self, slot: usize, ticket: i64) {
         let slot = &self.0[FIRST_SLOT + slot * SLOT_WORDS..];
         if slot[0].fetch_add(1, SeqCst) != 0 {
             self.0[OVERLAPS].fetch_add(1, SeqCst);

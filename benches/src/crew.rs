@@ -40,6 +40,11 @@ impl Crew {
         Ok(&mut pool[..count])
     }
 
+    /// Ends all workers.
+    pub(crate) fn dismiss(&mut self) {
+        self.pools.clear();
+    }
+
     /// A new zklock worker that counts its heap.
     pub(crate) async fn counting_worker(&self) -> Result<Worker> {
         let mut worker = spawn(Contender::Zklock, self.board_file.path())?;

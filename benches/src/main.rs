@@ -60,6 +60,12 @@ async fn measure(options: Options) -> Result<()> {
     if options.runs(Section::Waiters) {
         section::waiters::report(&mut rig, &options).await?;
     }
+    if options.runs(Section::Overload) {
+        section::overload::report(&mut rig, &options).await?;
+    }
+    if options.runs(Section::Mix) {
+        section::mix::report(&mut rig.crew, &options).await?;
+    }
     eprintln!("done in {:.0?}", start.elapsed());
     Ok(())
 }

@@ -15,6 +15,8 @@ pub(crate) enum Section {
     Reentry,
     Keys,
     Waiters,
+    Overload,
+    Mix,
 }
 
 /// Measures zklock, Apache Curator and zookeeper-client's lock on a real ZooKeeper server that it starts on loopback.
@@ -53,6 +55,12 @@ pub(crate) struct Options {
     /// Callers waiting on one key at scale; ten times as many are run too
     #[arg(long, default_value_t = 1_000, value_parser = value_parser!(u32).range(10..=100_000))]
     pub(crate) waiters: u32,
+    /// The sizes of the overload section, in percent
+    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..=100))]
+    pub(crate) overload_percent: u32,
+    /// The outage in the overload section. Above the session timeout of 20 s, the locks are lost in it
+    #[arg(long, default_value = "25s", value_parser = parse_duration)]
+    pub(crate) outage: Duration,
     /// Draws the throughput as an SVG file
     #[arg(long, value_name = "FILE")]
     pub(crate) chart: Option<PathBuf>,
@@ -80,7 +88,7 @@ impl Options {
 
     pub(crate) fn times_curator(&self) -> bool {
         self.contenders.contains(&Contender::Curator)
-            && (self.runs(Section::Throughput) || self.runs(Section::RoundTrips))
+            && (self.runs(Section::Throughput) || self.runs(Section::RoundTrips) || self.runs(Section::Mix))
     }
 }
 

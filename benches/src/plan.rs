@@ -4,6 +4,12 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
+// `peers/CuratorWorker.java` has these three too.
+pub(crate) const LIST_LENGTH: usize = 100;
+pub(crate) const SKEWED_KEYS: usize = 10_000;
+/// How long a body takes in the mix. All other bodies are empty.
+pub(crate) const BODY_TIME: Duration = Duration::from_millis(5);
+
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, ValueEnum)]
 pub(crate) enum Contender {
     /// The attribute, with its defaults
@@ -17,7 +23,7 @@ pub(crate) enum Contender {
     Curator,
     /// zookeeper-client's own `lock()`
     Crate,
-    /// A create and a delete, with no lock: the limit
+    /// Creates and deletes in multis, with no lock: the limit
     Bare,
 }
 
@@ -44,8 +50,16 @@ impl Contender {
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, ValueEnum)]
 pub(crate) enum Keys {
+    /// All callers share one.
     One,
+    /// Each call has a new one.
     New,
+    /// Each caller has one of its own.
+    Own,
+    /// Each call takes the same list of them.
+    List,
+    /// Each call picks one at random, and a few are far more popular than the rest.
+    Skewed,
 }
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -62,6 +76,13 @@ pub(crate) enum Workload {
     NewKey,
     #[value(name = "64-new-keys")]
     ManyNewKeys,
+    #[value(name = "512-new-keys")]
+    CrowdNewKeys,
+    #[value(name = "64-own-keys")]
+    ManyOwnKeys,
+    #[value(name = "512-own-keys")]
+    CrowdOwnKeys,
+    List,
     #[value(name = "4x1")]
     FourProcesses,
     #[value(name = "1x64")]
@@ -78,6 +99,10 @@ impl Workload {
             Self::OneKey => "1 caller, one key",
             Self::NewKey => "1 caller, a new key each time",
             Self::ManyNewKeys => "64 callers, a new key each time",
+            Self::CrowdNewKeys => "512 callers, a new key each time",
+            Self::ManyOwnKeys => "64 callers, recurring keys",
+            Self::CrowdOwnKeys => "512 callers, recurring keys",
+            Self::List => "1 caller, a list of 100 free paths",
             Self::FourProcesses => "4 processes, one key",
             Self::HotProcess => "1 process x 64 callers, one key",
             Self::HotFleet => "4 processes x 16 callers, one key",
@@ -90,6 +115,10 @@ impl Workload {
             Self::OneKey => (1, 1, Keys::One),
             Self::NewKey => (1, 1, Keys::New),
             Self::ManyNewKeys => (1, 64, Keys::New),
+            Self::CrowdNewKeys => (1, 512, Keys::New),
+            Self::ManyOwnKeys => (1, 64, Keys::Own),
+            Self::CrowdOwnKeys => (1, 512, Keys::Own),
+            Self::List => (1, 1, Keys::List),
             Self::FourProcesses => (4, 1, Keys::One),
             Self::HotProcess => (1, 64, Keys::One),
             Self::HotFleet | Self::HotFleetBatched => (4, 16, Keys::One),
@@ -97,11 +126,11 @@ impl Workload {
         Shape { processes, callers, keys }
     }
 
-    /// What runs for the `chosen` contender. A batch has no release of its own to confirm.
+    /// What runs for the `chosen` contender. A batch has no release of its own to confirm, and the crate has no lists.
     pub(crate) fn entrant(self, chosen: Contender) -> Option<Contender> {
         match (self, chosen) {
             (Self::HotFleetBatched, Contender::Zklock) => Some(Contender::Batched),
-            (Self::HotFleetBatched, Contender::Confirm) => None,
+            (Self::HotFleetBatched, Contender::Confirm) | (Self::List, Contender::Crate) => None,
             _ => Some(chosen),
         }
     }
@@ -110,7 +139,12 @@ impl Workload {
     pub(crate) fn target(self, peer: Contender, link: Link) -> f64 {
         match self {
             _ if (peer, link) != (Contender::Curator, Link::Near) => 1.0,
-            Self::OneKey | Self::ManyNewKeys => 2.5,
+            Self::OneKey => 2.5,
+            Self::ManyNewKeys => 8.0,
+            Self::CrowdNewKeys => 12.0,
+            Self::ManyOwnKeys => 3.5,
+            Self::CrowdOwnKeys => 7.0,
+            Self::List => 20.0,
             Self::NewKey => 5.0,
             Self::FourProcesses => 1.8,
             Self::HotProcess => 8.0,
@@ -144,6 +178,47 @@ impl Link {
             Self::Near => 2,
             Self::Far => 20,
         })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, ValueEnum)]
+pub(crate) enum Overload {
+    Timeouts,
+    Permits,
+    PermitTries,
+    FarReaders,
+    LocalReaders,
+    ReenterEach,
+    Depth,
+    Successors,
+    Outage,
+}
+
+impl Overload {
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::Timeouts => "Callers that time out behind another process: the latest, past its deadline",
+            Self::Permits => "Permits, until all are held",
+            Self::PermitTries => "Permits tried at once, until all are held",
+            Self::FarReaders => "Readers of a free lock on a 300 ms link, until all hold",
+            Self::LocalReaders => "Readers in-process, until all hold",
+            Self::ReenterEach => "Paths of a list in-process, taken and each re-entered",
+            Self::Depth => "Re-entries within each other",
+            Self::Successors => "Tasks that each re-enter and scope their successor",
+            Self::Outage => "Locks held through an outage: processor time in it",
+        }
+    }
+
+    /// The smaller of its two sizes.
+    pub(crate) fn size(self) -> usize {
+        match self {
+            Self::FarReaders => 40,
+            Self::LocalReaders | Self::ReenterEach => 200,
+            Self::Permits | Self::PermitTries | Self::Successors => 400,
+            Self::Depth => 1_000,
+            Self::Outage => 5_000,
+            Self::Timeouts => 10_000,
+        }
     }
 }
 

@@ -12,7 +12,7 @@ pub(crate) struct Rig {
     pub(crate) crew: Crew,
     pub(crate) check_bare: bool,
     pub(crate) observer: Observer,
-    proxy: Proxy,
+    pub(crate) proxy: Proxy,
     pub(crate) server: Server,
     directories: u32,
     /// The server's count when the present run began.

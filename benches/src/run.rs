@@ -41,40 +41,14 @@ impl Trial {
     }
 
     async fn sample(self, rig: &mut Rig, duration: Duration) -> Result<Sample> {
-        let Self { link, shape: Shape { processes, callers, keys }, contender } = self;
-        let (address, board) = (rig.open(link), rig.crew.board);
+        let Self { link, shape, contender } = self;
+        let (address, board, processes) = (rig.open(link), rig.crew.board, shape.processes);
         let run = rig.new_directory().await;
-        for worker in rig.crew.pool(contender, &address, processes)? {
-            worker.send(&format!("connect {address} {}", word(&contender)));
-        }
-        for worker in rig.crew.pool(contender, &address, processes)? {
-            worker.expect("").await;
-        }
+        connect(rig.crew.pool(contender, &address, processes)?, &address, contender).await;
 
         let before = rig.received().await;
         let workers = rig.crew.pool(contender, &address, processes)?;
-        for (index, worker) in workers.iter_mut().enumerate() {
-            worker.send(&format!("run {run} {} {} {callers}", word(&keys), index * callers));
-        }
-        // Callers with keys of their own move in waves, so the measured part begins and ends with a wave.
-        let everyone = (processes * callers) as u64;
-        let wave = if keys == Keys::New { everyone } else { 1 };
-        let end_of_wave = || (board.cycles() + 1).next_multiple_of(wave);
-        sleep(duration / 10).await;
-        // A queue is steady once there has been a cycle for each caller.
-        reach(board, end_of_wave().max(everyone), workers).await?;
-
-        board.set_phase(Phase::Measure);
-        let (start, first) = (Instant::now(), board.cycles());
-        sleep(duration).await;
-        reach(board, end_of_wave(), workers).await?;
-        let rate = (board.cycles() - first) as f64 / start.elapsed().as_secs_f64();
-        board.set_phase(Phase::Stop);
-
-        let mut latencies_us = Vec::new();
-        for worker in workers.iter_mut() {
-            latencies_us.extend(numbers(&worker.line().await)?);
-        }
+        let (rate, latencies_us) = cycle_for(duration, board, workers, run, shape).await?;
         let resident_bytes = workers.iter().filter_map(resident_bytes).reduce(f64::max);
         if contender != Contender::Bare || rig.check_bare {
             board.check_exclusion()?;
@@ -84,6 +58,49 @@ impl Trial {
         rig.clear(run).await?;
         Ok(Sample { rate, latencies_us, cycles: board.cycles(), requests, resident_bytes })
     }
+}
+
+pub(crate) async fn connect(workers: &mut [Worker], address: &str, contender: Contender) {
+    for worker in workers.iter_mut() {
+        worker.send(&format!("connect {address} {}", word(&contender)));
+    }
+    for worker in workers {
+        worker.expect("").await;
+    }
+}
+
+/// Has connected workers cycle. Gives their cycles a second, and the latencies that they report.
+pub(crate) async fn cycle_for(
+    duration: Duration,
+    board: Board,
+    workers: &mut [Worker],
+    run: u32,
+    shape: Shape,
+) -> Result<(f64, Vec<i64>)> {
+    let Shape { processes, callers, keys } = shape;
+    for (index, worker) in workers.iter_mut().enumerate() {
+        worker.send(&format!("run {run} {} {} {callers}", word(&keys), index * callers));
+    }
+    // Callers with keys of their own move in waves, so the measured part begins and ends with a wave.
+    let everyone = (processes * callers) as u64;
+    let wave = if matches!(keys, Keys::New | Keys::Own) { everyone } else { 1 };
+    let end_of_wave = || (board.cycles() + 1).next_multiple_of(wave);
+    sleep(duration / 10).await;
+    // A queue is steady once there has been a cycle for each caller.
+    reach(board, end_of_wave().max(everyone), workers).await?;
+
+    board.set_phase(Phase::Measure);
+    let (start, first) = (Instant::now(), board.cycles());
+    sleep(duration).await;
+    reach(board, end_of_wave(), workers).await?;
+    let rate = (board.cycles() - first) as f64 / start.elapsed().as_secs_f64();
+    board.set_phase(Phase::Stop);
+
+    let mut latencies_us = Vec::new();
+    for worker in workers {
+        latencies_us.extend(numbers(&worker.line().await)?);
+    }
+    Ok((rate, latencies_us))
 }
 
 async fn reach(board: Board, cycles: u64, workers: &mut [Worker]) -> Result<()> {

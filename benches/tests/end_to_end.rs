@@ -67,3 +67,15 @@ fn a_contender_without_a_lock_fails_the_run() {
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && stderr.contains("exclusion violated"), "{stderr}");
 }
+
+#[test]
+fn recurring_keys_lists_overload_and_the_mix_are_measured() {
+    let arguments = "--sections throughput,overload,mix --contenders zklock,curator,bare --workloads 64-own-keys,list \
+        --links direct --duration 50ms --overload-percent 1 --outage 200ms";
+    let report = report(&mut bench(arguments));
+    for contender in ["zklock", "Curator"] {
+        assert_eq!(rows(&report, 1, contender).len(), 2, "{contender} in {report}");
+        assert!(figure(rows(&report, 0, contender)[0][4]) > 0.0, "the mix counts requests: {report}");
+    }
+    assert_eq!(rows(&report, 0, "Permits, until all are held")[0][1], "4 / 40", "{report}");
+}

@@ -64,6 +64,26 @@ async fn the_bank_shows_them_across_processes_on_zookeeper() {
 }
 
 #[tokio::test]
+async fn followers_print_the_address_of_each_new_leader() {
+    let connect = Server::shared().await.address() + &unique_path("singleton");
+    let lock = client(&connect).lock("/workers/mailer");
+    let mut copies = Vec::new();
+    for address in ["127.0.0.1:8081", "127.0.0.1:8082", "127.0.0.1:8083"] {
+        let mut command = example("singleton");
+        copies.push(Worker::spawn(command.arg(address).env("ZKLOCK_CONFIG", CONFIG).env("ZKLOCK_CONNECT", &connect)));
+        eventually("the copy queues", || async { lock.participants().await.unwrap().len() == copies.len() }).await;
+    }
+    for follower in &mut copies[1..] {
+        assert_eq!(line_starting(follower, "following ").await, "127.0.0.1:8081");
+    }
+    lock.revoke().await.unwrap();
+    takes_over(&mut copies[1]).await;
+    for follower in [0, 2] {
+        assert_eq!(line_starting(&mut copies[follower], "following ").await, "127.0.0.1:8082");
+    }
+}
+
+#[tokio::test]
 async fn a_standby_takes_over_after_a_revocation_an_interrupt_and_a_crash() {
     let connect = Server::shared().await.address() + &unique_path("singleton");
     let lock = client(&connect).lock("/workers/mailer");
@@ -74,6 +94,7 @@ async fn a_standby_takes_over_after_a_revocation_an_interrupt_and_a_crash() {
     let mut tokens = vec![takes_over(&mut first).await];
     let mut second = start("singleton", &connect);
     second.expect("standing by").await;
+    second.expect(&format!("following process-{}", first.id())).await;
     queue_of(2).await;
     first.expect("finished batch 1").await;
     assert_eq!(second.try_line(), None);
@@ -100,6 +121,30 @@ async fn the_job_skips_its_run_while_another_copy_is_at_it() {
     let mut job = start("scheduled_job", &connect);
     job.expect("skipped: another copy is at it").await;
     other_copy.release().await;
-    line_starting(&mut job, "writing the report").await;
+    line_starting(&mut job, "writing report ").await;
     job.expect("done").await;
+}
+
+#[tokio::test]
+async fn the_job_runs_once_in_each_period_on_three_copies_with_skewed_clocks() {
+    let connect = Server::shared().await.address() + &unique_path("job");
+    let mut copies = [-250, 0, 250].map(|skew| {
+        let mut command = zklock_tests::command_with_skewed_clock(example("scheduled_job").get_program(), skew);
+        Worker::spawn(command.env("ZKLOCK_CONFIG", CONFIG).env("ZKLOCK_CONNECT", &connect))
+    });
+    let (mut running, mut done) = ([0_i64; 3], Vec::new());
+    let watch = async {
+        while done.len() < 4 {
+            for (copy, number) in copies.iter_mut().zip(&mut running) {
+                let line = copy.line().await;
+                if let Some(period) = line.strip_prefix("writing report ") {
+                    *number = period.parse().unwrap();
+                } else if line == "done" {
+                    assert!(*number % 3000 == 0 && !done.contains(number), "{number} after {done:?}");
+                    done.push(*number);
+                }
+            }
+        }
+    };
+    zklock_tests::within("four periods", watch).await;
 }

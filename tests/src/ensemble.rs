@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::proxy::Traffic;
-use crate::wait::{PATIENCE, retry};
+use crate::wait::{PATIENCE, eventually, retry};
 use crate::{Mode, Observer, Port, Proxy, Server, ServerBuilder};
 
 const SIZE: usize = 3;
@@ -25,6 +25,9 @@ pub struct Ensemble {
 }
 
 impl Ensemble {
+    /// The server that [`start_with_non_voter`](Self::start_with_non_voter) makes a ZooKeeper observer.
+    pub const NON_VOTER: usize = SIZE - 1;
+
     /// Starts an ensemble with the default settings, and waits until all servers serve.
     pub async fn start() -> Self {
         Self::start_with(Server::builder()).await
@@ -32,6 +35,15 @@ impl Ensemble {
 
     /// Starts an ensemble of servers with these settings, and waits until all serve.
     pub async fn start_with(settings: ServerBuilder) -> Self {
+        Self::launch(settings, None).await
+    }
+
+    /// Starts two voting servers and one that only observes, [`NON_VOTER`](Self::NON_VOTER), and waits until all serve.
+    pub async fn start_with_non_voter(settings: ServerBuilder) -> Self {
+        Self::launch(settings, Some(Self::NON_VOTER)).await
+    }
+
+    async fn launch(settings: ServerBuilder, non_voter: Option<usize>) -> Self {
         let peer_ports: [_; SIZE] = std::array::from_fn(|_| [Port::reserve(), Port::reserve()]);
         let (mut servers, mut links) = (Vec::new(), Vec::new());
         for from in 0..SIZE {
@@ -48,7 +60,11 @@ impl Ensemble {
                     number
                 };
                 let (quorum, election) = (route(Traffic::Quorum, quorum), route(Traffic::Election, election));
-                settings = settings.config(format!("server.{}=127.0.0.1:{quorum}:{election}", to + 1));
+                let role = if non_voter == Some(to) { "observer" } else { "participant" };
+                settings = settings.config(format!("server.{}=127.0.0.1:{quorum}:{election}:{role}", to + 1));
+            }
+            if non_voter == Some(from) {
+                settings = settings.config("peerType=observer");
             }
             servers.push(settings.prepare(Some(from + 1)));
         }
@@ -139,6 +155,21 @@ impl Ensemble {
         }
     }
 
+    /// Waits until a ping reply has just passed between a server and a peer. The next is then half a tick away.
+    ///
+    /// A follower or an observer tells the leader which sessions are alive only in these replies.
+    pub async fn wait_for_ping_reply(&self, index: usize) {
+        let count = || self.peer_links(index).map(Proxy::ping_replies).sum::<u64>();
+        let before = count();
+        eventually("a ping reply", || async { count() > before }).await;
+    }
+
+    /// Silences the link that carries a server's next ping reply, just ahead of that reply, and waits for this.
+    pub async fn silence_before_ping_reply(&self, index: usize) {
+        self.peer_links(index).for_each(Proxy::silence_before_ping_reply);
+        eventually("a ping reply", || async { self.peer_links(index).any(Proxy::is_silent) }).await;
+    }
+
     /// Delays the traffic between all servers by `each_way`.
     pub fn delay_peer_links(&self, each_way: Duration) {
         self.links.iter().for_each(|link| link.proxy.delay(each_way));
@@ -160,7 +191,7 @@ impl Ensemble {
             let modes = self.modes().await;
             let with = |mode| (0..SIZE).filter(move |&index| modes[index] == Some(mode) && Some(index) != ignored);
             match with(Mode::Leader).collect::<Vec<_>>()[..] {
-                [leader] if with(Mode::Follower).count() >= followers => Ok(leader),
+                [leader] if with(Mode::Follower).chain(with(Mode::Observer)).count() >= followers => Ok(leader),
                 _ => Err(modes),
             }
         });
@@ -188,10 +219,15 @@ impl ClientLinks {
         &self.proxies[index]
     }
 
+    /// The servers to which the client has a session's connection now.
+    pub fn servers_in_use(&self) -> Vec<usize> {
+        (0..SIZE).filter(|&index| self.proxies[index].carries_session()).collect()
+    }
+
     /// Waits until the client has a session's connection to exactly one server, and gives that server.
     pub async fn connected_server(&self) -> usize {
         let server = retry(|| async {
-            match (0..SIZE).filter(|&index| self.proxies[index].carries_session()).collect::<Vec<_>>()[..] {
+            match self.servers_in_use()[..] {
                 [server] => Ok(server),
                 ref servers => Err(servers.to_vec()),
             }

@@ -17,6 +17,8 @@ pub enum Mode {
     Leader,
     /// It follows a leader, or still believes so.
     Follower,
+    /// It follows a leader without a vote, or still believes so.
+    Observer,
 }
 
 /// A server's counters.
@@ -50,6 +52,7 @@ pub(crate) fn mode(srvr: &str) -> Option<Mode> {
         "standalone" => Some(Mode::Standalone),
         "leader" => Some(Mode::Leader),
         "follower" => Some(Mode::Follower),
+        "observer" => Some(Mode::Observer),
         _ => None,
     }
 }

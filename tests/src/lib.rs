@@ -15,6 +15,7 @@
 //! # }
 //! ```
 
+mod alone;
 mod ensemble;
 mod files;
 mod four_letter;
@@ -27,11 +28,13 @@ mod port;
 mod process;
 mod proxy;
 mod server;
+mod skew;
 mod traces;
 mod wait;
 mod wire;
 mod worker;
 
+pub use alone::in_own_process;
 pub use ensemble::{ClientLinks, Ensemble};
 pub use files::make_hanging_file;
 pub use four_letter::{Mode, Stats};
@@ -41,6 +44,7 @@ pub use port::Port;
 pub use proxy::Proxy;
 pub use rustix::process::Signal;
 pub use server::{Server, ServerBuilder};
+pub use skew::command_with_skewed_clock;
 pub use traces::Trace;
 pub use wait::{PATIENCE, eventually, within};
 pub use wire::opcode;

@@ -12,10 +12,14 @@ mod cli {}
 mod configuration {}
 #[doc = include_str!("../../docs/curator.md")]
 mod curator {}
+#[doc = include_str!("../../docs/deadlocks.md")]
+mod deadlocks {}
 #[doc = include_str!("../../docs/examples.md")]
 mod examples {}
 #[doc = include_str!("../../docs/guarantees.md")]
 mod guarantees {}
+#[doc = include_str!("../../docs/jobs.md")]
+mod jobs {}
 #[doc = include_str!("../../docs/performance.md")]
 mod performance {}
 #[doc = include_str!("../../docs/security.md")]

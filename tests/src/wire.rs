@@ -1,4 +1,4 @@
-//! The little of ZooKeeper's client protocol that faults need. A frame here is without its length prefix.
+//! The little of ZooKeeper's protocols that faults need. A frame here is without its length prefix.
 
 use std::io;
 use std::net::SocketAddr;
@@ -32,6 +32,8 @@ pub mod opcode {
 
 const EPHEMERAL_SEQUENTIAL: i32 = 3;
 const FAILED_OPERATION: i32 = -1;
+const THROTTLED: i32 = -127;
+const QUORUM_PING: i32 = 5;
 
 struct Fields<'a>(&'a [u8]);
 
@@ -91,17 +93,52 @@ impl Request {
     }
 }
 
+/// A request that changes nothing and sets no watch: whether the root exists.
+pub(crate) fn harmless_request(xid: i32) -> Vec<u8> {
+    let (path_length, watch) = (1_i32.to_be_bytes(), [0]);
+    [&xid.to_be_bytes()[..], &opcode::EXISTS.to_be_bytes(), &path_length, b"/", &watch].concat()
+}
+
+/// The reply of a server that has throttled a request.
+pub(crate) fn throttled_reply(xid: i32, zxid: i64) -> Vec<u8> {
+    [&xid.to_be_bytes()[..], &zxid.to_be_bytes(), &THROTTLED.to_be_bytes()].concat()
+}
+
+/// Puts the length before a frame.
+pub(crate) fn framed(frame: &[u8]) -> Vec<u8> {
+    [&(frame.len() as u32).to_be_bytes(), frame].concat()
+}
+
+/// A packet from a follower or an observer to its leader. It has no length prefix.
+pub(crate) struct QuorumPacket {
+    pub(crate) length: usize,
+    pub(crate) is_ping_reply: bool,
+}
+
+impl QuorumPacket {
+    /// Reads the packet at the start of `bytes`, or gives `None` if it is not complete yet.
+    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
+        let mut fields = Fields(bytes);
+        let (kind, _zxid, _data) = (fields.int()?, fields.long()?, fields.buffer()?);
+        for _ in 0..fields.int()? {
+            let (_scheme, _id) = (fields.buffer()?, fields.buffer()?);
+        }
+        Some(Self { length: bytes.len() - fields.0.len(), is_ping_reply: kind == QUORUM_PING })
+    }
+}
+
 pub(crate) struct WriteReply {
     pub(crate) xid: i32,
+    pub(crate) zxid: i64,
     pub(crate) succeeded: bool,
 }
 
 impl WriteReply {
     pub(crate) fn parse(frame: &[u8]) -> Option<Self> {
         let mut fields = Fields(frame);
-        let (xid, _zxid, error) = (fields.int()?, fields.long()?, fields.int()?);
+        let (xid, zxid, error) = (fields.int()?, fields.long()?, fields.int()?);
         // A multi reports its failure in its body.
-        Some(Self { xid, succeeded: error == 0 && fields.int() != Some(FAILED_OPERATION) })
+        Some(Self { xid, zxid, succeeded: error == 0 && fields.int() != Some(FAILED_OPERATION) })
     }
 }
 
@@ -141,7 +178,7 @@ impl Session {
 }
 
 async fn exchange(stream: &mut TcpStream, frame: &[u8]) -> io::Result<Vec<u8>> {
-    stream.write_all(&[&(frame.len() as u32).to_be_bytes(), frame].concat()).await?;
+    stream.write_all(&framed(frame)).await?;
     let mut reply = vec![0; stream.read_u32().await? as usize];
     stream.read_exact(&mut reply).await?;
     Ok(reply)

@@ -74,6 +74,40 @@ async fn servers_end_when_their_test_process_is_killed() {
 }
 
 #[test]
+fn a_proxy_limits_the_bandwidth_and_counts_bytes() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let proxy = Proxy::start(&listener.local_addr().unwrap().to_string());
+    proxy.limit_bandwidth(1_000_000);
+    let mut client = TcpStream::connect(proxy.address()).unwrap();
+    let (mut server, _) = listener.accept().unwrap();
+
+    let (sent, mut received, start) = ([b'x'; 25_000], [0; 25_000], Instant::now());
+    client.write_all(&sent).unwrap();
+    server.read_exact(&mut received).unwrap();
+    assert!(start.elapsed() >= Duration::from_millis(200) && received == sent);
+    assert_eq!((proxy.request_bytes(), proxy.reply_bytes()), (25_000, 0));
+}
+
+#[tokio::test]
+async fn a_proxy_throttles_requests_in_their_turn_and_hangs_up_on_a_chosen_one() {
+    let (server, path) = (Server::shared().await, unique_path("throttled"));
+    let (proxy, observer) = (server.proxy(), server.observer().await);
+    let (client, prefix) = (connect(&proxy.address()).await, format!("{path}/lock-"));
+    observer.create(&path, b"").await;
+
+    proxy.throttle(opcode::CREATE2, 1);
+    let create = || client.create(&prefix, b"", &CONTENDER);
+    let (before, throttled, after) = tokio::join!(client.list_children(&path), create(), create());
+    assert_eq!((before, throttled.unwrap_err(), after.is_ok()), (Ok(Vec::new()), Error::Throttled, true));
+    assert_eq!((observer.children(&path).await.len(), proxy.accepted_connections()), (1, 1));
+
+    proxy.hang_up_on(opcode::CREATE2);
+    assert!(create().await.is_err());
+    eventually("the client to be back", || async { client.list_children(&path).await.is_ok() }).await;
+    assert_eq!((observer.children(&path).await.len(), proxy.accepted_connections()), (1, 2));
+}
+
+#[test]
 fn a_proxy_delays_holds_back_and_resets() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let proxy = Proxy::start(&listener.local_addr().unwrap().to_string());

@@ -1,4 +1,4 @@
-//! A short run of the soak command.
+//! Short runs of the soak command.
 
 use std::process::Command;
 
@@ -14,6 +14,28 @@ fn half_a_minute_of_random_faults_breaks_no_promise() {
     let figure =
         |name| report.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok()).unwrap_or(0);
     assert!(figure("faults:") >= 10 && figure("  Lost") > 0 && figure("writes accepted:") > 0, "{report}");
+    assert!(figure("  WouldDeadlock") > 0, "{report}");
+}
+
+/// Whether a thawed process keeps its connection is chance, and only those that do can overlap. So it takes many.
+#[test]
+fn waiters_that_are_paused_granted_and_cut_off_stop_before_the_next_holder_starts() {
+    let (passed, report) = soak(&["paused-waiter", "--session-timeout", "10s", "--grants", "10"]);
+    assert!(passed && report.contains("\noverlaps: 0\n"), "{report}");
+}
+
+#[test]
+fn a_session_timeout_that_the_servers_would_change_is_refused() {
+    for timeout in ["3s", "41s"] {
+        let (passed, report) = soak(&["paused-waiter", "--session-timeout", timeout]);
+        assert!(!passed && report.contains("grant only 4s..=40s"), "{report}");
+    }
+}
+
+#[test]
+fn three_replicas_with_skewed_clocks_complete_no_period_twice_and_miss_none() {
+    let (passed, report) = soak(&["jobs", "--duration", "30s", "--seed", "1"]);
+    assert!(passed && report.contains("\nviolations: 0\n"), "{report}");
 }
 
 #[test]

@@ -87,6 +87,45 @@ async fn labels_carry_the_template_and_never_the_path() {
 }
 
 #[tokio::test]
+async fn a_body_that_outlives_its_caller_is_counted_and_stays_in_its_span() {
+    let lock = client("detached").await.lock(unique_path("detached")).label("t");
+    let ((started, has_started), (go, may_go)) =
+        (tokio::sync::oneshot::channel(), tokio::sync::oneshot::channel::<()>());
+    let call = lock.run_to_completion(async {
+        started.send(()).unwrap();
+        may_go.await.unwrap();
+        tracing::info!(client = "detached", "committed");
+    });
+    tokio::select! {
+        _ = call.instrument(tracing::info_span!("request")) => unreachable!(),
+        _ = has_started => {}
+    }
+    let labels = [("client", "detached"), ("template", "t")];
+    assert_eq!(sample("zklock_detached_total", &labels).await, Some(1.0));
+    assert_eq!(sample("zklock_held", &labels).await, Some(1.0));
+
+    go.send(()).unwrap();
+    let ok = [labels[0], labels[1], ("outcome", "ok")];
+    eventually("the body to end", || async { sample("zklock_calls_total", &ok).await == Some(1.0) }).await;
+    let traces = traces("detached");
+    assert!(outline(&traces).contains(&(Level::INFO, "request", "committed")), "{traces:?}");
+    assert!(traces.iter().any(|trace| trace.field("message") == "caller dropped; the body runs on"));
+}
+
+#[tokio::test]
+async fn a_run_that_is_done_already_has_an_outcome_of_its_own_and_no_warning() {
+    let once = client("once").await.lock(unique_path("once")).label("t").once(1);
+    for _ in 0..3 {
+        let _ = once.run(async {}).await;
+    }
+    for (outcome, calls) in [("ok", 1.0), ("already_done", 2.0)] {
+        let labels = [("client", "once"), ("template", "t"), ("outcome", outcome)];
+        assert_eq!(sample("zklock_calls_total", &labels).await, Some(calls), "{outcome}");
+    }
+    assert!(traces("once").iter().all(|trace| trace.level == Level::DEBUG));
+}
+
+#[tokio::test]
 async fn wait_and_hold_times_and_locks_held_are_measured() {
     const PAUSE: Duration = Duration::from_millis(200);
     let (path, client) = (unique_path("times"), client("times").await);

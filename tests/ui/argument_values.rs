@@ -102,4 +102,9 @@ async fn bind_twice(id: u64) -> Result<u64, LockError> {
     Ok(id)
 }
 
+#[distributed_lock(path = "/a", hold_at_most = "10M")]
+async fn months(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
 fn main() {}

@@ -44,6 +44,18 @@ async fn rejected() -> Result<bool, LockError> {
     Ok(lock.is_held())
 }
 
+#[tokio::main]
+#[distributed_lock(path = "/a")]
+async fn below_tokio_main() -> Result<(), LockError> {
+    Ok(())
+}
+
+#[async_recursion::async_recursion]
+#[distributed_lock(path = "/a")]
+async fn below_async_recursion() -> Result<(), LockError> {
+    Ok(())
+}
+
 fn main() {
     let _ = (not_async(), NotAFn, stacked(), rejected());
 }

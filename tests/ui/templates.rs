@@ -62,8 +62,8 @@ async fn call_with_arguments(id: u64) -> Result<u64, LockError> {
     Ok(id)
 }
 
-#[distributed_lock(path = "/<id..>/a")]
-async fn rest_not_last(id: u64) -> Result<u64, LockError> {
+#[distributed_lock(path = "/<id..>-a")]
+async fn rest_inside_a_segment(id: u64) -> Result<u64, LockError> {
     Ok(id)
 }
 

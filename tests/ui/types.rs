@@ -52,4 +52,18 @@ async fn crate_is_missing() -> Result<(), LockError> {
     Ok(())
 }
 
+trait IntoResponse {}
+impl IntoResponse for String {}
+impl IntoResponse for u16 {}
+
+#[distributed_lock(path = "/a", on_lock_error = |_| 409_u16)]
+async fn handler_gives_another_response() -> impl IntoResponse {
+    String::new()
+}
+
+#[distributed_lock(path = "/a", on_lock_error = |_| 'x')]
+async fn handler_gives_another_opaque_type() -> impl std::fmt::Display {
+    true
+}
+
 fn main() {}

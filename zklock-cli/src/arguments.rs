@@ -3,14 +3,19 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use crate::connection::Connection;
 
 const EXIT_CODES: &str = "\
 Exit status: the command's own, or 128 + the signal that ended it. Otherwise:
-  64 bad arguments   69 ZooKeeper unreachable   70 system error   75 lock busy   76 lock lost
-  77 denied   78 bad configuration   124 held too long   126 cannot start   127 command not found";
+  64 bad arguments   69 ZooKeeper unreachable   70 system error   73 already done   75 lock busy
+  76 lock lost   77 denied   78 bad configuration   124 held too long   126 cannot start   127 command not found";
+
+const RISK_OF_BREAK: &str = "\
+The next waiter gets the lock at once, while the old holder may still be at work. A zklock holder stops when it hears of
+the deletion; a frozen or cut-off one hears late, and a Curator holder never. Only fencing tokens keep their writes apart.
+Try `zklock revoke` first, or end the holder's process.";
 
 /// Runs commands under ZooKeeper locks, and shows who holds and who waits.
 #[derive(Parser)]
@@ -35,17 +40,36 @@ pub(crate) enum Action {
         /// Print JSON, for scripts
         #[arg(long)]
         json: bool,
+        /// Keep running, and print the locks again after each change. With --json, one line each time
+        #[arg(long)]
+        watch: bool,
     },
     /// Ask the holders of a lock to let go
     Revoke {
         /// The lock's path
         path: String,
     },
+    /// Lower, raise or remove a job's mark, to change which runs are due
+    Mark(MarkOptions),
+    /// Delete the node of a stuck holder, at the risk of two holders at once
+    #[command(after_help = RISK_OF_BREAK)]
+    Break {
+        /// The lock's path
+        path: String,
+        /// The node's token, as `status` shows it. No other node is touched
+        #[arg(long, value_name = "N")]
+        token: i64,
+    },
     /// Validate the configuration, connect, and take a trial lock
     Check {
         /// Where to take the trial lock, if ACLs keep this client to a subtree
         #[arg(default_value = "/", value_name = "PATH")]
         under: String,
+    },
+    /// Print a script that completes zklock's arguments in a shell
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
     },
     /// Started by `run`, to end the command if zklock is killed or frozen
     #[command(hide = true)]
@@ -56,6 +80,7 @@ pub(crate) enum Action {
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("run-number").conflicts_with("kind"))]
 pub(crate) struct RunOptions {
     /// The lock's path. Several are taken all or none
     #[arg(required = true, value_name = "PATH")]
@@ -78,12 +103,48 @@ pub(crate) struct RunOptions {
     /// What to do when somebody asks for the lock back
     #[arg(long, value_name = "ACTION", default_value = "term")]
     pub(crate) on_revoke: OnRevoke,
+    /// Run once in the whole fleet in each period, such as "1h". Only exit status 0 counts as done
+    #[arg(long, group = "run-number", value_name = "DURATION", value_parser = period)]
+    pub(crate) once_per: Option<Duration>,
+    /// Run only if N is higher than the last number that is done
+    #[arg(long, group = "run-number", value_name = "N", allow_negative_numbers = true)]
+    pub(crate) once: Option<i64>,
+    /// When the run is recorded as done
+    #[arg(long, value_name = "WHEN", default_value = "after", requires = "run-number")]
+    pub(crate) mark: MarkAt,
+    /// For cron: if the lock is busy or the run is already done, exit with 0 and say nothing
+    #[arg(long)]
+    pub(crate) skip_ok: bool,
     /// Do not say whom it waits for
     #[arg(long, short)]
     pub(crate) quiet: bool,
     /// The program and its arguments, passed as they are, with no shell
     #[arg(last = true, required = true, value_name = "COMMAND")]
     pub(crate) command: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("change").required(true))]
+pub(crate) struct MarkOptions {
+    /// The lock's path
+    pub(crate) path: String,
+    /// Set the mark to N, so that only higher numbers run
+    #[arg(long, group = "change", value_name = "N", allow_negative_numbers = true)]
+    pub(crate) set: Option<i64>,
+    /// Remove the mark, so that any number runs
+    #[arg(long, group = "change")]
+    remove: bool,
+    /// How long to wait for a run that is under way
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    pub(crate) timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum MarkAt {
+    /// When the command has exited with 0. After a failure, the next caller runs it again
+    After,
+    /// Before the command starts, so that it never runs twice
+    Before,
 }
 
 #[derive(Clone, Copy)]
@@ -100,11 +161,24 @@ pub(crate) enum OnRevoke {
     Ignore,
 }
 
-fn timeout(text: &str) -> Result<Timeout, humantime::DurationError> {
-    if text == "forever" { Ok(Timeout::Forever) } else { humantime::parse_duration(text).map(Timeout::After) }
+fn timeout(text: &str) -> Result<Timeout, String> {
+    if text == "forever" { Ok(Timeout::Forever) } else { duration(text).map(Timeout::After) }
 }
 
 fn hold_limit(text: &str) -> Result<Duration, String> {
-    let limit = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let limit = duration(text)?;
     if limit.is_zero() { Err("the command would have no time to run; give more than zero".into()) } else { Ok(limit) }
+}
+
+fn period(text: &str) -> Result<Duration, String> {
+    let period = duration(text)?;
+    let is_whole = !period.is_zero() && period.subsec_nanos() % 1_000_000 == 0;
+    if is_whole { Ok(period) } else { Err("give a whole number of milliseconds, and at least one".into()) }
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err(format!("`M` would mean months; for minutes write {}", text.replace('M', "m")));
+    }
+    humantime::parse_duration(text).map_err(|error| error.to_string())
 }

@@ -13,6 +13,7 @@ use crate::output::{print, printable};
 pub(crate) async fn check(client: &Client, under: &str) -> Result<ExitCode, Failure> {
     let report = |name: &str, value: String| print(&format!("{name:17}{}\n", printable(&value)));
     report("configuration", format!("ok, client `{}`", client.name()))?;
+    report("root", client.root())?;
 
     let health = client.check().await?;
     let shown = |duration: Option<Duration>| format!("{:?}", duration.unwrap_or_default());

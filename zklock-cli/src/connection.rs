@@ -1,11 +1,12 @@
 //! Choosing the client.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use zklock_runtime::{Client, Config, LockError};
 
 use crate::failure::{Code, Failure};
+use crate::output::say;
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
@@ -23,7 +24,11 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(crate) fn client(&self) -> Result<Client, Failure> {
-        let client = Client::new(&self.config()?, &self.client)?;
+        let config = self.config()?;
+        for warning in config.warnings() {
+            say(&format!("warning: {warning}"));
+        }
+        let client = Client::new(&config, &self.client)?;
         if client.is_in_process() {
             let message = format!(
                 "client `{}` is the in-process store, whose locks no other process sees; \
@@ -36,20 +41,12 @@ impl Connection {
     }
 
     fn config(&self) -> Result<Config, LockError> {
-        // A file that exists is read even with --connect: without its namespace, a path would name another lock.
-        let config = match &self.config {
-            Some(file) => Config::from_file(file)?,
-            None if self.connect.is_some() && !environment_has_file() => Config::default(),
-            None => Config::from_env()?,
-        };
-        match &self.connect {
-            Some(connect) => config.with_connect(&self.client, connect),
-            None => Ok(config),
+        // The other settings apply even with --connect: without the namespace, a path would name another lock.
+        match (&self.config, &self.connect) {
+            (Some(file), Some(connect)) => Config::from_file(file)?.with_connect(&self.client, connect),
+            (Some(file), None) => Config::from_file(file),
+            (None, Some(connect)) => Config::from_env_with_connect(&self.client, connect),
+            (None, None) => Config::from_env(),
         }
     }
-}
-
-fn environment_has_file() -> bool {
-    std::env::var_os("ZKLOCK_CONFIG").is_some_and(|file| !file.is_empty())
-        || Path::new("zklock.toml").symlink_metadata().is_ok()
 }

@@ -12,6 +12,7 @@ pub(crate) enum Code {
     Usage = 64,
     Unreachable = 69,
     System = 70,
+    AlreadyDone = 73,
     Busy = 75,
     Lost = 76,
     Denied = 77,
@@ -46,6 +47,7 @@ impl Failure {
 impl From<LockError> for Failure {
     fn from(error: LockError) -> Self {
         let code = match error.kind() {
+            ErrorKind::AlreadyDone => Code::AlreadyDone,
             ErrorKind::Timeout => Code::Busy,
             ErrorKind::Unavailable => Code::Unreachable,
             ErrorKind::Lost => Code::Lost,

@@ -4,13 +4,18 @@
 compile_error!("the zklock command needs Unix process groups and signals");
 
 mod arguments;
+mod break_lock;
 mod check;
+mod completions;
 mod connection;
 mod failure;
+mod mark;
 mod output;
 mod revoke;
+mod rings;
 mod run;
 mod status;
+mod status_watch;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -35,8 +40,18 @@ fn main() -> ExitCode {
     };
     let outcome = match action {
         Action::Run(options) => run::run(&connection, &options),
-        Action::Status { path, json } => with_client(&connection, async |c| status::status(c, &path, json).await),
+        Action::Status { path, json, watch: true } => {
+            with_client(&connection, async |c| status_watch::follow(c, &path, json).await)
+        }
+        Action::Status { path, json, watch: false } => {
+            with_client(&connection, async |c| status::status(c, &path, json).await)
+        }
         Action::Revoke { path } => with_client(&connection, async |c| revoke::revoke(c, &path).await),
+        Action::Mark(options) => with_client(&connection, async |c| mark::change(c, &options).await),
+        Action::Break { path, token } => {
+            with_client(&connection, async |c| break_lock::break_lock(c, &path, token).await)
+        }
+        Action::Completions { shell } => completions::completions(shell),
         Action::Check { under } => with_client(&connection, async |c| check::check(c, &under).await),
         Action::Watchdog { patience } => Ok(run::watch(patience)),
     };

@@ -4,22 +4,51 @@ use std::fmt::Write;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
-use zklock_runtime::{Client, LockKind, LockStatus, Participant};
+use zklock_runtime::{Client, LockKind, LockStatus, MarkStatus, Participant, Ring};
 
 use crate::failure::Failure;
+use crate::mark;
 use crate::output::{age, identity, print, printable, roughly};
+use crate::rings;
 
 /// One long path should not push every other row off the screen.
 const WIDEST_COLUMN: usize = 60;
 
+#[derive(Clone, Copy)]
+pub(crate) enum Format {
+    Table,
+    Json,
+    JsonLine,
+}
+
 pub(crate) async fn status(client: &Client, path: &str, as_json: bool) -> Result<ExitCode, Failure> {
     let locks = client.locks_under(path).await?;
-    print(&match as_json {
-        true => json(&locks),
-        false if locks.is_empty() => format!("no lock is held at or below {}\n", printable(path)),
-        false => table(&locks),
-    })?;
+    let rings = client.rings(&locks).await?;
+    let marks = mark::under(client, path).await?;
+    print(&report(path, &locks, &rings, &marks, if as_json { Format::Json } else { Format::Table }))?;
     Ok(ExitCode::SUCCESS)
+}
+
+pub(crate) fn report(path: &str, locks: &[LockStatus], rings: &[Ring], marks: &[MarkStatus], format: Format) -> String {
+    match format {
+        Format::Json => in_ascii(&format!("{:#}\n", json(locks, rings, marks))),
+        Format::JsonLine => in_ascii(&format!("{}\n", json(locks, rings, marks))),
+        Format::Table if locks.is_empty() => {
+            format!("no lock is held at or below {}\n", printable(path)) + &mark::lines(marks)
+        }
+        Format::Table => table(locks) + &notes_on_unseen_waiters(locks) + &rings::lines(rings) + &mark::lines(marks),
+    }
+}
+
+fn notes_on_unseen_waiters(locks: &[LockStatus]) -> String {
+    let mut text = String::new();
+    for lock in locks {
+        for last in lock.participants.iter().filter(|one| one.more_may_wait) {
+            let (path, process) = (printable(&lock.path), identity(last));
+            let _ = writeln!(text, "{path}: more callers may be waiting inside {process}, which queues 16 at a time");
+        }
+    }
+    text
 }
 
 fn table(locks: &[LockStatus]) -> String {
@@ -41,9 +70,9 @@ fn table(locks: &[LockStatus]) -> String {
     text
 }
 
-fn json(locks: &[LockStatus]) -> String {
+fn json(locks: &[LockStatus], rings: &[Ring], marks: &[MarkStatus]) -> Value {
     let participant = |one: &Participant| {
-        json!({
+        let mut fields = json!({
             "kind": kind(one),
             "state": state(one),
             "identity": one.identity,
@@ -52,10 +81,19 @@ fn json(locks: &[LockStatus]) -> String {
             "since": humantime::format_rfc3339_millis(one.since).to_string(),
             "age_seconds": age(one).as_secs(),
             "node": one.node,
-        })
+        });
+        if one.more_may_wait {
+            fields["more_may_wait"] = true.into();
+        }
+        fields
     };
-    let lock = |lock: &LockStatus| json!({ "path": lock.path, "participants": lock.participants.iter().map(participant).collect::<Value>() });
-    in_ascii(&format!("{:#}\n", locks.iter().map(lock).collect::<Value>()))
+    let lock = |lock: &LockStatus| {
+        let participants: Value = lock.participants.iter().map(participant).collect();
+        let mut entry = json!({ "path": lock.path, "participants": participants });
+        rings::add_to_json(&mut entry, rings);
+        entry
+    };
+    mark::add_to_json(locks.iter().map(lock).collect(), marks).into()
 }
 
 /// JSON lets C1 and bidi controls stand unescaped, and it too is read in terminals. They occur only inside its strings.

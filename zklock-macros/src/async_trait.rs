@@ -20,8 +20,12 @@ use quote::ToTokens;
 use syn::visit_mut::VisitMut;
 use syn::{AssocType, Expr, ExprCall, Local, Pat, Stmt, Type};
 
-use crate::function::{Body, Boxed, Function};
+use crate::function::{Body, Function, Shape};
+use crate::mentions;
 use crate::parameters::Parameters;
+
+/// What `#[async_trait]` renames `self` to.
+const SELF: &str = "__self";
 
 pub(crate) fn body(function: &Function) -> Option<Body> {
     let signature = &function.signature;
@@ -33,7 +37,13 @@ pub(crate) fn body(function: &Function) -> Option<Body> {
 
     let mut parameters = Parameters::of(signature);
     let (mut rebindings, mut statements) = (TokenStream::new(), TokenStream::new());
+    // A body that does not use `&self` must not capture it, or it could not outlive its caller.
+    let borrows_self = parameters.iter().any(|parameter| parameter.name == "self" && parameter.is_reference);
+    let uses_self = mentions::words(&future.to_token_stream().to_string()).filter(|word| *word == SELF).count() > 1;
     for statement in &future.block.stmts {
+        if borrows_self && !uses_self && declares_self(statement) {
+            continue;
+        }
         if let Stmt::Local(local) = statement
             && let Some(source) = restored_parameter(local).filter(|source| parameters.contains(source))
         {
@@ -43,7 +53,11 @@ pub(crate) fn body(function: &Function) -> Option<Body> {
             statement.to_tokens(&mut statements);
         }
     }
-    Some(Body { parameters, statements, output: output.0?, boxed: Some(Boxed { pin: *call.func, rebindings }) })
+    Some(Body { parameters, statements, output: output.0?, shape: Shape::Boxed { pin: call.func, rebindings } })
+}
+
+fn declares_self(statement: &Stmt) -> bool {
+    matches!(statement, Stmt::Local(Local { pat: Pat::Ident(target), .. }) if target.ident == SELF)
 }
 
 /// The `x` of `let x = x;` or the `__arg1` of `let pattern = { ..; __arg1 };`. Nothing else may leave the lock.

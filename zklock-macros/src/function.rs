@@ -28,13 +28,17 @@ pub(crate) struct Body {
     pub(crate) parameters: Parameters,
     pub(crate) statements: TokenStream,
     pub(crate) output: Type,
-    pub(crate) boxed: Option<Boxed>,
+    pub(crate) shape: Shape,
 }
 
-/// The parts of `pin(async move { rebindings; .. })` that stay outside the lock.
-pub(crate) struct Boxed {
-    pub(crate) pin: Expr,
-    pub(crate) rebindings: TokenStream,
+pub(crate) enum Shape {
+    Async,
+    /// A fn that `#[async_trait]` has rewritten to `pin(async move { rebindings; .. })`. These stay outside the lock.
+    Boxed {
+        pin: Box<Expr>,
+        rebindings: TokenStream,
+    },
+    Plain,
 }
 
 impl Function {
@@ -46,26 +50,23 @@ impl Function {
         if let Some(second) = self.attributes.iter().find(is_lock) {
             return Err(Error::new_spanned(second, stacked));
         }
-        let body = if self.signature.asyncness.is_some() {
-            Body {
-                parameters: Parameters::of(&self.signature),
-                statements: self.statements.clone(),
-                output: match &self.signature.output {
-                    ReturnType::Type(_, output) => (**output).clone(),
-                    ReturnType::Default => parse_quote_spanned!(self.signature.ident.span()=> ()),
-                },
-                boxed: None,
-            }
-        } else {
-            async_trait::body(self).ok_or_else(|| {
-                Error::new(self.signature.fn_token.span, "only an async fn can wait for a lock; write `async fn`")
-            })?
+        let body = match self.signature.asyncness {
+            Some(_) => self.whole_body(Shape::Async),
+            None => async_trait::body(self).unwrap_or_else(|| self.whole_body(Shape::Plain)),
         };
         // An attribute imported under another name is known only by what it generated.
         if body.statements.clone().into_iter().any(|token| matches!(token, TokenTree::Ident(name) if name == CALL)) {
             return Err(Error::new(Span::call_site(), stacked));
         }
         Ok(body)
+    }
+
+    fn whole_body(&self, shape: Shape) -> Body {
+        let output = match &self.signature.output {
+            ReturnType::Type(_, output) => (**output).clone(),
+            ReturnType::Default => parse_quote_spanned!(self.signature.ident.span()=> ()),
+        };
+        Body { parameters: Parameters::of(&self.signature), statements: self.statements.clone(), output, shape }
     }
 
     /// The fn as written, around other statements. It keeps the user's braces, or `dead_code` would take it for ours.
@@ -87,9 +88,8 @@ impl Parse for Function {
         let attributes = input.call(Attribute::parse_outer)?;
         let visibility = input.parse()?;
         let first = input.span();
-        let signature: Signature = input
-            .parse()
-            .map_err(|_| Error::new(first, "`#[distributed_lock]` applies to an `async fn`; move it onto one"))?;
+        let signature: Signature =
+            input.parse().map_err(|_| Error::new(first, "`#[distributed_lock]` applies to a fn; move it onto one"))?;
         if input.peek(Token![;]) {
             return Err(input.error("this fn has no body to lock; put the attribute on each implementation"));
         }

@@ -1,14 +1,18 @@
 //! The `#[distributed_lock]` attribute. Depend on `zklock-runtime`, which re-exports it.
 
-// The stages, in order: `arguments` and `function` read the tokens, `options` checks them, `expand` writes the code.
+// The stages, in order: `arguments` and `function` read the tokens, `options` reads each argument's value, `validate`
+// checks that they fit together, and `expand` writes the code. A new argument is a line in `arguments::PAIRS`, a field
+// of `Options`, its conflicts in `validate`, and a call in `expand::lock`.
 mod arguments;
 mod async_trait;
-mod duration;
 mod expand;
 mod function;
+mod mentions;
 mod options;
 mod parameters;
+mod path_rules;
 mod template;
+mod validate;
 
 use proc_macro2::TokenStream;
 
@@ -16,7 +20,7 @@ use crate::arguments::Arguments;
 use crate::function::Function;
 use crate::options::Options;
 
-/// Runs the body of an `async fn` under a distributed lock.
+/// Runs the body of a fn under a distributed lock.
 ///
 /// `#[distributed_lock(path = "/accounts/<id>", timeout = "5s")]` admits one caller at a time for each `id`, across
 /// processes and machines. The signature stays as written, and the lock is released however the body ends.
@@ -24,10 +28,14 @@ use crate::options::Options;
 /// | Argument | Meaning | Default |
 /// |---|---|---|
 /// | `path = "/res/<id>"` | The lock's path; `<id>` is a parameter. A list takes all or none | required |
+/// | `values(bucket = id % 64)` | Further names for the path's placeholders | none |
+/// | `each(id = &ids)` | One path for each item, all or none | none |
 /// | `timeout = "5s"` | How long to wait for the lock. `"0s"` tries once, `"forever"` has no limit | the client's `default_timeout`, else `"forever"` |
-/// | `bind = lock` | Gives the body its `HeldLock`. For a list, `bind = (a, b)` | none |
+/// | `bind = lock` | Gives the body its `HeldLock`. For a list, `bind = (a, b)`; with `each`, one name for all | none |
 /// | `client = "eu"` | Which registered client | `"default"` |
 /// | `on_lock_error = f` | Turns a `LockError` into the fn's return value | `Err(E::from(error))` |
+/// | `on_cancel = "finish"` | A body that has started runs to its end, though its caller is dropped | `"drop"` |
+/// | `blocking = true` | The fn is not async, and its thread waits | `false` |
 /// | `on_lost = "finish"` | Lets the body run on when the lock is lost | `"cancel"` |
 /// | `confirm_release = true` | Waits until the server has deleted the node | `false` |
 /// | `reentrant = false` | Re-entry fails with `WouldDeadlock` | `true` |
@@ -35,16 +43,94 @@ use crate::options::Options;
 /// | `mode = "read"`, `mode = "write"` | A read-write lock | a mutex |
 /// | `permits = 3` | A semaphore | a mutex |
 /// | `hold_at_most = "2m"` | Drops the body that long after the grant | none |
+/// | `once_per = "1h"`, `once = VERSION` | Runs once in the whole fleet for each period, or for each number. Other calls fail with `AlreadyDone` | none |
+/// | `mark = "before"` | With those two: records the run before it starts, so that it is never repeated | `"after"` |
+/// | `identity = address` | What this call's node shows to others | the client's |
 /// | `crate = my::path` | Where the runtime crate is | `::zklock_runtime` |
+///
+/// # Examples
+///
+/// One caller at a time for each account. The fencing token lets a database refuse a former holder's late write.
+///
+/// ```
+/// use zklock_runtime::{LockError, distributed_lock};
+///
+/// #[distributed_lock(path = "/accounts/<id>", timeout = "5s", bind = lock)]
+/// async fn withdraw(id: u64, amount: u64) -> Result<(), LockError> {
+///     println!("taking {amount} from {id} under token {}", lock.token());
+///     Ok(())
+/// }
+/// ```
+///
+/// A server drops a handler whose client hangs up, perhaps in the middle of a `COMMIT`. With `on_cancel = "finish"` the
+/// body carries on in a task and keeps its lock. It must be `Send`, and own what it uses.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use zklock_runtime::{LockError, distributed_lock};
+/// # struct Database;
+/// # impl Database { async fn commit(&self, _: u64) {} }
+/// #[distributed_lock(path = "/orders/<id>", timeout = "5s", on_cancel = "finish")]
+/// async fn pay(database: Arc<Database>, id: u64) -> Result<(), LockError> {
+///     database.commit(id).await;
+///     Ok(())
+/// }
+/// ```
+///
+/// Computed parts of a path, where `<name..>` may span segments, and one lock for each item of a batch:
+///
+/// ```
+/// # use zklock_runtime::{LockError, distributed_lock};
+/// const PREFIX: &str = "billing/eu";
+///
+/// #[distributed_lock(path = "/<prefix..>/buckets/<bucket>", values(prefix = PREFIX, bucket = id % 64))]
+/// async fn rebalance(id: u64) -> Result<(), LockError> {
+///     Ok(())
+/// }
+///
+/// #[distributed_lock(path = "/accounts/<id>", each(id = ids), bind = locks)]
+/// async fn settle(ids: &[u64]) -> Result<(), LockError> {
+///     for (id, lock) in ids.iter().zip(locks.iter()) {
+///         println!("account {id} has token {}", lock.token());
+///     }
+///     Ok(())
+/// }
+/// ```
+///
+/// A plain fn, which needs no tokio runtime, and which gives a value of its own when somebody else has the lock:
+///
+/// ```
+/// # use zklock_runtime::distributed_lock;
+/// #[distributed_lock(path = "/jobs/compact", timeout = "0s", blocking = true, on_lock_error = |_| None)]
+/// fn compact() -> Option<u64> {
+///     Some(42)
+/// }
+/// ```
+///
+/// A job that any number of replicas may call as often as they like. It runs again in the same hour only if it fails.
+///
+/// ```
+/// # use zklock_runtime::{LockError, distributed_lock};
+/// #[distributed_lock(path = "/jobs/invoices", timeout = "0s", once_per = "1h", bind = lock)]
+/// async fn send_invoices() -> Result<(), LockError> {
+///     println!("invoices for the hour that began at {:?}", lock.run_number());
+///     Ok(())
+/// }
+/// ```
 ///
 /// # Cancel safety
 ///
-/// Dropping the future gives up its place in the queue, or drops the body and then releases the lock.
+/// Dropping the future gives up its place in the queue. If the body has started, it is dropped and then the lock is
+/// released, unless `on_cancel = "finish"` lets it run on.
+///
+/// # Panics
+///
+/// A `blocking` fn panics if it is called from async code, where its wait would stall the runtime.
 ///
 /// # Errors
 ///
 /// Without `on_lock_error` the fn must return `Result<T, E>` where `E: From<LockError>`. After `Lost` or `Overrun` the
-/// body may have run, in part or whole, so do not retry blindly.
+/// body may have run, in part or whole, so do not retry blindly: `any_body_started()` tells whether anything was done.
 #[proc_macro_attribute]
 pub fn distributed_lock(arguments: proc_macro::TokenStream, item: proc_macro::TokenStream) -> proc_macro::TokenStream {
     transform(arguments.into(), item.into()).into()
@@ -61,7 +147,8 @@ fn transform(arguments: TokenStream, item: TokenStream) -> TokenStream {
         Err(error) => return expand::rejected(&function, &Arguments::default(), error),
     };
     let locked = function.body().and_then(|body| {
-        let options = Options::new(&arguments, &body.parameters)?;
+        let options = Options::read(&arguments, &body.parameters)?;
+        validate::validate(&function, &body, &arguments, &options)?;
         Ok(expand::locked(&function, &body, &options))
     });
     locked.unwrap_or_else(|error| expand::rejected(&function, &arguments, error))

@@ -1,14 +1,11 @@
-//! Parses a path template, and checks its fixed text by the rules that the runtime applies to whole paths.
+//! Parses a path template into text and placeholders.
 
 #[cfg(test)]
 mod tests;
 
 use unicode_ident::{is_xid_continue, is_xid_start};
 
-const MAX_BYTES: usize = 1024;
-
-/// What precedes the sequence number in the nodes of zklock, Curator and kazoo.
-const MARKERS: [&str; 7] = ["lock-", "lease-", "latch-", "__READ__", "__WRIT__", "__lock__", "__rlock__"];
+use crate::path_rules::{self, Violation};
 
 /// Stands for a value while the text around it is checked. It is no dot or digit, and is in no marker.
 const ANY_VALUE: char = 'x';
@@ -17,7 +14,7 @@ const ANY_VALUE: char = 'x';
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Part<P> {
     Text(String),
-    Placeholder { parameter: P, steps: Vec<Step>, spans_segments: bool },
+    Placeholder { source: P, steps: Vec<Step>, spans_segments: bool },
 }
 
 /// One `.name`, `.0` or `.name()`. Names carry no `r#`.
@@ -30,19 +27,12 @@ pub(crate) enum Step {
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Mistake {
-    Relative,
-    Root,
-    TrailingSlash,
-    EmptySegment,
-    DotSegment(String),
-    Contender,
-    RefusedCharacter(char),
-    TooLong(usize),
+    Path(Violation),
     Braces(Option<String>),
     Unclosed(String),
     Unopened,
     Malformed(String),
-    RestNotLast(String),
+    RestInSegment(String),
     UnknownName(String),
 }
 
@@ -50,20 +40,7 @@ impl Mistake {
     /// The message for the user, given the names that a placeholder may start with.
     pub(crate) fn describe(&self, parameters: &[String]) -> String {
         match self {
-            Self::Relative => r#"a path starts with `/`, as in "/accounts/<id>""#.to_owned(),
-            Self::Root => r#"the root cannot be locked; name the resource, as in "/accounts/<id>""#.to_owned(),
-            Self::TrailingSlash => "a path cannot end with `/`; remove it".to_owned(),
-            Self::EmptySegment => "a path cannot contain `//`; remove one slash".to_owned(),
-            Self::DotSegment(dots) => format!("ZooKeeper has no relative paths; remove the `{dots}` segment"),
-            Self::Contender => "a segment ends like a waiter's node (a marker such as `lock-`, then a sequence \
-                                number), which would block a lock on its parent; rename it"
-                .to_owned(),
-            Self::RefusedCharacter(character) => {
-                format!("ZooKeeper refuses the character U+{:04X} in a path; remove it", u32::from(*character))
-            }
-            Self::TooLong(bytes) => {
-                format!("this path has {bytes} bytes of text and the limit is {MAX_BYTES}; shorten it")
-            }
+            Self::Path(violation) => violation.describe(),
             Self::Braces(Some(name)) => {
                 format!("a placeholder has angle brackets; replace `{{{name}}}` with `<{name}>`")
             }
@@ -74,30 +51,33 @@ impl Mistake {
                 "`<{inside}>` is not a placeholder; write a parameter, then any fields and calls without arguments, \
                  as in `<id>`, `<self.tenant>` or `<order.id()>`"
             ),
-            Self::RestNotLast(inside) => {
-                format!("`<{inside}>` spans segments, so it must come last; move it or remove the `..`")
+            Self::RestInSegment(inside) => {
+                format!("`<{inside}>` stands for whole segments; put a `/` on each side of it, or remove the `..`")
             }
-            Self::UnknownName(name) if parameters.is_empty() => {
-                format!("`{name}` is not a parameter of this fn; add the parameter, or write the text without `<>`")
+            Self::UnknownName(name) if name == "self" => {
+                "this fn has no `self`; make it a method, or use one of its parameters".to_owned()
             }
-            Self::UnknownName(name) => {
-                format!("`{name}` is not a parameter of this fn; use `{}`", parameters.join("` or `"))
-            }
+            Self::UnknownName(name) if parameters.is_empty() => format!(
+                "`{name}` is not a parameter of this fn; add the parameter, compute it with `values({name} = …)`, or \
+                 write the text without `<>`"
+            ),
+            Self::UnknownName(name) => format!(
+                "`{name}` is not a parameter of this fn; use `{}`, or compute it with `values({name} = …)`",
+                parameters.join("` or `")
+            ),
         }
     }
 }
 
-/// Splits a template into parts; `resolve` looks up the parameter that a placeholder starts with.
+/// Splits a template into parts; `resolve` looks up the name that a placeholder starts with.
 pub(crate) fn parse<P>(template: &str, resolve: impl Fn(&str) -> Option<P>) -> Result<Vec<Part<P>>, Mistake> {
     // First, so that no message echoes a control character.
-    if let Some(character) = template.chars().find(|&character| is_refused(character)) {
-        return Err(Mistake::RefusedCharacter(character));
-    }
+    path_rules::check_characters(template).map_err(Mistake::Path)?;
     let mut parts = Vec::new();
     let mut remaining = template;
     while !remaining.is_empty() {
         let (part, after) = match remaining.strip_prefix('<') {
-            Some(opened) => placeholder(opened, &resolve)?,
+            Some(opened) => placeholder(&template[..template.len() - remaining.len()], opened, &resolve)?,
             None => text(remaining)?,
         };
         parts.push(part);
@@ -119,16 +99,23 @@ fn text<P>(input: &str) -> Result<(Part<P>, &str), Mistake> {
     Ok((Part::Text(text.to_owned()), after))
 }
 
-fn placeholder<P>(opened: &str, resolve: impl Fn(&str) -> Option<P>) -> Result<(Part<P>, &str), Mistake> {
+/// `before` is the template up to the `<`, and `opened` what follows that.
+fn placeholder<'t, P>(
+    before: &str,
+    opened: &'t str,
+    resolve: impl Fn(&str) -> Option<P>,
+) -> Result<(Part<P>, &'t str), Mistake> {
     let (inside, after) = opened.split_at(opened.find(['>', '<', '/']).unwrap_or(opened.len()));
     let after = after.strip_prefix('>').ok_or_else(|| Mistake::Unclosed(inside.to_owned()))?;
     let rest = inside.strip_suffix("..");
     let (name, steps) = chain(rest.unwrap_or(inside)).ok_or_else(|| Mistake::Malformed(inside.to_owned()))?;
-    if rest.is_some() && !after.is_empty() {
-        return Err(Mistake::RestNotLast(inside.to_owned()));
+    let is_whole_segments = (before.is_empty() || before.ends_with('/')) && after.starts_with('/');
+    // At the end of a path it may also follow text, as in `/files/v1-<key..>`.
+    if rest.is_some() && !is_whole_segments && !after.is_empty() {
+        return Err(Mistake::RestInSegment(inside.to_owned()));
     }
-    let parameter = resolve(name).ok_or_else(|| Mistake::UnknownName(name.to_owned()))?;
-    Ok((Part::Placeholder { parameter, steps, spans_segments: rest.is_some() }, after))
+    let source = resolve(name).ok_or_else(|| Mistake::UnknownName(name.to_owned()))?;
+    Ok((Part::Placeholder { source, steps, spans_segments: rest.is_some() }, after))
 }
 
 fn chain(text: &str) -> Option<(&str, Vec<Step>)> {
@@ -161,35 +148,10 @@ fn check_structure<P>(parts: &[Part<P>]) -> Result<(), Mistake> {
                 outline.push_str(text);
                 fixed_bytes += text.len();
             }
+            // A first value that spans segments brings the path's leading slash along.
+            Part::Placeholder { spans_segments: true, .. } if outline.is_empty() => outline.extend(['/', ANY_VALUE]),
             Part::Placeholder { .. } => outline.push(ANY_VALUE),
         }
     }
-    let segments = outline.strip_prefix('/').ok_or(Mistake::Relative)?;
-    if segments.is_empty() {
-        return Err(Mistake::Root);
-    }
-    if segments.ends_with('/') {
-        return Err(Mistake::TrailingSlash);
-    }
-    if fixed_bytes > MAX_BYTES {
-        return Err(Mistake::TooLong(fixed_bytes));
-    }
-    segments.split('/').try_for_each(|segment| match segment {
-        "" => Err(Mistake::EmptySegment),
-        "." | ".." => Err(Mistake::DotSegment(segment.to_owned())),
-        _ if reads_as_contender(segment) => Err(Mistake::Contender),
-        _ => Ok(()),
-    })
-}
-
-fn is_refused(character: char) -> bool {
-    matches!(u32::from(character), 0..=0x1F | 0x7F..=0x9F | 0xD800..=0xF8FF | 0xFFF0..)
-}
-
-/// The server pads a sequence number to ten characters, counting the sign of one that has overflowed.
-fn reads_as_contender(segment: &str) -> bool {
-    let stem = segment.trim_end_matches(|character: char| character.is_ascii_digit());
-    let is_marked = |stem: &str| MARKERS.iter().any(|marker| stem.ends_with(marker));
-    let digits = segment.len() - stem.len();
-    (digits == 10 && is_marked(stem)) || (matches!(digits, 9 | 10) && stem.strip_suffix('-').is_some_and(is_marked))
+    path_rules::check(&outline, fixed_bytes).map_err(Mistake::Path)
 }

@@ -4,33 +4,38 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::backend::memory::Memory;
+use crate::backend::zookeeper::Ensemble;
 use crate::config::{Config, Target};
+use crate::engine::ConnectionStates;
+use crate::engine::driver;
+use crate::engine::rings::{self, Ring};
+use crate::engine::{Engine, Handle};
 use crate::error::{ErrorKind, LockError};
-use crate::hub::Hub;
-use crate::lock::{Lock, LockStatus, Wait};
-use crate::session::{ConnectionStates, Timing};
-use crate::store::Request;
-use crate::store::memory::Memory;
-use crate::store::zookeeper::Ensemble;
-use crate::{driver, lock};
+use crate::inspect::{self, LockStatus, MarkStatus, Watch};
+use crate::lock::{Lock, note_enclosing_body};
+use crate::messages::Request;
+use crate::protocol::Timing;
 
 /// A handle to one configured client. Clones are cheap and share its sessions.
 ///
 /// Get the one that the attribute uses from [`client`](crate::client()). It connects on first use, and replaces an
 /// expired session by itself.
+///
+/// # Examples
+///
+/// ```no_run
+/// # async fn example() -> Result<(), zklock_runtime::LockError> {
+/// use std::time::Duration;
+///
+/// let client = zklock_runtime::client("default")?;
+/// client.check().await?; // At start-up, so that a wrong address shows at once.
+/// client.lock("/reports/7").timeout(Duration::from_secs(5)).run(async { /* … */ }).await?;
+/// client.shutdown(Duration::from_secs(10)).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
-pub struct Client(pub(crate) Arc<Inner>);
-
-pub(crate) struct Inner {
-    pub(crate) hub: Arc<Hub>,
-    /// Chroot and namespace, or empty.
-    root: String,
-    pub(crate) default_wait: Wait,
-    in_process: bool,
-    /// Set on the clients of a `TestStore`.
-    #[cfg(feature = "testing")]
-    pub(crate) uptake: std::sync::OnceLock<Arc<crate::testing::Uptake>>,
-}
+pub struct Client(pub(crate) Arc<Handle>);
 
 /// The result of [`Client::check`].
 #[derive(Clone, Debug)]
@@ -54,34 +59,41 @@ impl Client {
     /// # Errors
     ///
     /// [`Config`](ErrorKind::Config), if `config` has no usable client of that name.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # fn example() -> Result<(), zklock_runtime::LockError> {
+    /// use zklock_runtime::{Client, Config};
+    ///
+    /// let client = Client::new(&Config::from_file("locks.toml")?, "eu")?;
+    /// # Ok(()) }
+    /// ```
     pub fn new(config: &Config, name: &str) -> Result<Self, LockError> {
         let (config, target) = config.client(name)?;
         let settings = config.settings();
         let root = settings.root.clone();
-        let hub = match target {
-            Target::InProcess => Hub::in_process(name, settings, Memory::global()),
+        let engine = match target {
+            Target::InProcess => Engine::in_process(name, settings, Memory::global()),
             Target::Servers { hosts, .. } => {
                 let (timeout, identity) = (settings.tuning.session_timeout, settings.identity.clone());
                 driver::start(name, settings, Ensemble::new(hosts.clone(), timeout, config.security(), identity))?
             }
         };
-        Ok(Self::with_hub(hub, root, config.default_wait(), matches!(target, Target::InProcess)))
-    }
-
-    pub(crate) fn with_hub(hub: Arc<Hub>, root: String, default_wait: Wait, in_process: bool) -> Self {
-        Self(Arc::new(Inner {
-            hub,
-            root,
-            default_wait,
-            in_process,
-            #[cfg(feature = "testing")]
-            uptake: Default::default(),
-        }))
+        Ok(Self(Handle::new(engine, root, config.default_wait(), matches!(target, Target::InProcess))))
     }
 
     /// Its name in the configuration.
     pub fn name(&self) -> &str {
-        &self.0.hub.name
+        &self.0.engine.name
+    }
+
+    /// Its chroot and namespace, below which all its paths lie; `"/"` if it has neither.
+    ///
+    /// Two clients exclude each other on a path only if their roots are the same.
+    pub fn root(&self) -> String {
+        let root = self.0.locate("", "");
+        if root.is_empty() { "/".to_owned() } else { root.to_string() }
     }
 
     /// Whether this is the in-process store, which excludes nobody outside this process.
@@ -92,13 +104,31 @@ impl Client {
     /// A handle to the mutex at `path`. Nothing is sent, and a bad path is reported, only when the handle is used.
     ///
     /// Each `/` separates segments; pass untrusted values through [`encode_value`](crate::encode_value).
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn example(client: zklock_runtime::Client, tenant: &str) -> Result<(), zklock_runtime::LockError> {
+    /// let lock = client.lock(format!("/tenants/{}", zklock_runtime::encode_value(tenant)));
+    /// lock.run(async { /* one caller at a time for this tenant */ }).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn lock(&self, path: impl AsRef<str>) -> Lock {
         self.lock_all([path])
     }
 
     /// A handle that takes all of `paths` or none, in an order that cannot deadlock with another such call.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
+    /// let accounts = [7, 3].map(|id| format!("/accounts/{id}"));
+    /// client.lock_all(accounts).run(async { /* move money between them */ }).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn lock_all(&self, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Lock {
-        Lock::new(self.clone(), paths)
+        Lock::new(self.0.clone(), paths)
     }
 
     /// Every lock that has a holder or a waiter at or below `path` (`"/"` for all), other clients' too, by path.
@@ -108,77 +138,170 @@ impl Client {
     /// # Errors
     ///
     /// `InvalidPath`, `Unavailable`, or `Denied` if `path` itself is hidden.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
+    /// for lock in client.locks_under("/accounts").await? {
+    ///     println!("{:?} has {} holders and waiters", lock.path, lock.participants.len());
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn locks_under(&self, path: &str) -> Result<Vec<LockStatus>, LockError> {
-        lock::locks_under(self, path).await
+        inspect::locks_under(&self.0, path).await.map_err(note_enclosing_body)
+    }
+
+    /// The [mark](crate::Once) of every path at or below `path` (`"/"` for all) that has one, by path.
+    ///
+    /// A mark that cannot be read is an error in its place in the list.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidPath`, `Unavailable`, or `Denied` if the directory of marks is hidden.
+    pub async fn marks_under(&self, path: &str) -> Result<Vec<Result<MarkStatus, LockError>>, LockError> {
+        let marks = inspect::marks_under(&self.0, path).await.map_err(note_enclosing_body)?;
+        Ok(marks.into_iter().map(|mark| mark.map_err(note_enclosing_body)).collect())
+    }
+
+    /// [`locks_under`](Self::locks_under) as a stream, in the way of [`Lock::watch`].
+    ///
+    /// It keeps a watch on every node at and below `path`, so give it no larger a tree than you need.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
+    /// let mut jobs = client.watch_under("/jobs");
+    /// while let Some(locks) = jobs.next().await {
+    ///     println!("{} jobs are running", locks?.len());
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn watch_under(&self, path: &str) -> Watch<Vec<LockStatus>> {
+        inspect::watch_under(self.0.clone(), path).with_errors_changed(note_enclosing_body)
+    }
+
+    /// The deadlocks in which a holder of one of these locks takes part, in any process.
+    ///
+    /// A ring shows about two seconds after it has closed. One in which no call has a timeout is ended at once, so
+    /// those that are found here mostly wait for a deadline.
+    ///
+    /// # Errors
+    ///
+    /// `Unavailable` after `connect_timeout`, or `Shutdown`. What an ACL hides is passed over.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
+    /// let locks = client.locks_under("/accounts").await?;
+    /// for ring in client.rings(&locks).await? {
+    ///     println!("{:?}", ring.waits);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn rings(&self, locks: &[LockStatus]) -> Result<Vec<Ring>, LockError> {
+        let dirs = locks.iter().map(|lock| self.0.locate(&lock.path, "")).collect();
+        rings::rings_through(&self.0, dirs).await.map_err(note_enclosing_body)
     }
 
     /// The connection's states from now on, starting with the current one if it has ever connected.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
+    /// let mut states = client.states();
+    /// while let Some(state) = states.next().await {
+    ///     println!("ZooKeeper: {state:?}");
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn states(&self) -> ConnectionStates {
-        self.0.hub.states()
+        self.0.engine.states()
     }
 
     /// Connects if need be and proves that the ensemble has a quorum, for start-up and readiness probes.
     ///
+    /// It changes no node, and needs no permission.
+    ///
     /// # Errors
     ///
-    /// `Unavailable` after `connect_timeout`, `Denied` for a failed login or certificate, `Config`, or `Shutdown`.
+    /// `Unavailable` after `connect_timeout`, `Denied` for a failed login or certificate, `Config` for unusable
+    /// credentials or a server that is too old, or `Shutdown`.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
+    /// let health = client.check().await?;
+    /// println!("a write takes {:?}", health.round_trip);
+    /// # Ok(()) }
+    /// ```
     pub async fn check(&self) -> Result<Health, LockError> {
-        let hub = &self.0.hub;
-        let start = hub.clock.now();
-        hub.query(Request::Sync).await?;
-        let connected = hub.clock.now();
-        let left = hub.connect_timeout.saturating_sub(connected.since(start));
-        // A server that is cut off still answers reads. An ACL's refusal has passed the quorum like any write.
-        match hub.clock.within(left, hub.query(Request::Check("/".into()))).await {
+        self.prove_quorum().await.map_err(note_enclosing_body)
+    }
+
+    async fn prove_quorum(&self) -> Result<Health, LockError> {
+        let engine = &self.0.engine;
+        let start = engine.clock.now();
+        engine.query(Request::Sync).await?;
+        // ZooKeeper 3.5 has no read-only multi. This one reads a node that does not exist, which no ACL can forbid.
+        let missing = format!("/zklock-check-{}", uuid::Uuid::new_v4());
+        engine.query(Request::ReadAll(vec![Request::Read(missing.as_str().into(), None)])).await?;
+        let connected = engine.clock.now();
+        let left = engine.connect_timeout.saturating_sub(connected.since(start));
+        // A server that is cut off still answers reads, so this is a write. It makes a container, which ZooKeeper 3.4 does
+        // not know, under a parent that does not exist. Its refusal passes through the quorum as any write does.
+        let path = format!("{missing}/container").into();
+        match engine.clock.within(left, engine.query(Request::MakeDir { path, persistent: false })).await {
             Some(Err(error)) if error.kind() != ErrorKind::Denied => return Err(error),
-            None => return Err(crate::queue::unreachable("the server reaches no quorum")),
+            None => return Err(crate::protocol::unreachable("the server reaches no quorum")),
             Some(_) => {}
         }
-        let round_trip = hub.clock.now().since(connected);
-        let timing = hub.update(|engine| engine.timing());
+        let round_trip = engine.clock.now().since(connected);
+        let timing = engine.timing();
         let (lease, stop_margin) = (timing.map(Timing::lease), timing.map(Timing::margin));
         Ok(Health { session_timeout: timing.map(|timing| timing.0), lease, stop_margin, round_trip })
     }
 
     /// Fails waiters and new calls with `Shutdown`, lets running bodies end, and closes each session after its last.
     ///
+    /// A running body can still take further locks, and hears of the shutdown through
+    /// [`shutdown_requested`](crate::HeldLock::shutdown_requested). If bodies take locks from several registered
+    /// clients, use the global [`shutdown`](crate::shutdown), which keeps each client usable until the last body ends.
+    ///
     /// # Errors
     ///
     /// `Timeout`, if that takes longer than `deadline`. The bodies keep their locks, and the rest happens later.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
+    /// // Before the process exits, so that the next holders need not wait for its session to expire.
+    /// client.shutdown(std::time::Duration::from_secs(10)).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn shutdown(&self, deadline: Duration) -> Result<(), LockError> {
         self.0.begin_shutdown();
-        self.0.hub.clock.within(deadline, self.0.hub.finished()).await.ok_or_else(|| {
+        self.closed_within(deadline, self.0.engine.closed()).await
+    }
+
+    /// Waits for `closing`, which is this client's part of a shutdown.
+    pub(crate) async fn closed_within(
+        &self,
+        deadline: Duration,
+        closing: impl Future<Output = ()>,
+    ) -> Result<(), LockError> {
+        self.0.engine.clock.within(deadline, closing).await.ok_or_else(|| {
             let message = format!(
                 "client `{}` still holds or is releasing a lock after {deadline:?}; end its bodies and guards first",
                 self.name()
             );
-            LockError::new(ErrorKind::Timeout, message)
+            note_enclosing_body(LockError::new(ErrorKind::Timeout, message))
         })
-    }
-
-    /// Where `path`, and then `suffix`, is on the server.
-    pub(crate) fn locate(&self, path: &str, suffix: &str) -> Arc<str> {
-        [&self.0.root, path, suffix].concat().into()
-    }
-
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-pub(crate) fn shut_down() -> LockError {
-    LockError::new(ErrorKind::Shutdown, "the client has been shut down and takes no more locks")
-}
-
-impl Inner {
-    fn begin_shutdown(&self) {
-        self.hub.update(|engine| engine.bar(Some(shut_down())));
-    }
-}
-
-impl Drop for Inner {
-    fn drop(&mut self) {
-        self.begin_shutdown();
     }
 }
 

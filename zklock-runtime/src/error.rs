@@ -15,7 +15,8 @@ pub enum ErrorKind {
     Lost,
     /// The body ran past `hold_at_most`. It may have run in part or whole: do not retry blindly.
     Overrun,
-    /// The call chain already holds this path in a way that the call cannot re-enter.
+    /// The call chain already holds this path in a way that the call cannot re-enter, or the call was in a ring of
+    /// nested waits without a timeout and was chosen to end it.
     WouldDeadlock,
     /// The path cannot name a lock.
     InvalidPath,
@@ -29,9 +30,25 @@ pub enum ErrorKind {
     Shutdown,
     /// The lock directory has used up its sequence numbers, and zklock cannot reset it.
     Exhausted,
+    /// The call is to run [once](crate::Once) for its number, and that number is done.
+    AlreadyDone,
 }
 
 /// A failed lock call. Its message says what happened, to which path, and what to do.
+///
+/// # Examples
+///
+/// ```
+/// use zklock_runtime::{ErrorKind, LockError};
+///
+/// fn http_status(error: &LockError) -> u16 {
+///     match error.kind() {
+///         _ if error.any_body_started() => 500, // Some work may have been done: a retry is not safe.
+///         ErrorKind::Timeout => 409,
+///         _ => 503,
+///     }
+/// }
+/// ```
 #[derive(Clone, thiserror::Error)]
 #[error("{0}")]
 pub struct LockError(Arc<Details>);
@@ -42,12 +59,15 @@ struct Details {
     path: String,
     message: String,
     body_started: bool,
+    /// The path of the innermost locked body around the call.
+    inside: Option<String>,
+    holder: Option<String>,
 }
 
 impl LockError {
     pub(crate) fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
         let message = printable(message.as_ref());
-        Self(Arc::new(Details { kind, path: String::new(), message, body_started: false }))
+        Self(Arc::new(Details { kind, path: String::new(), message, body_started: false, inside: None, holder: None }))
     }
 
     pub(crate) fn at(mut self, path: &str) -> Self {
@@ -55,8 +75,27 @@ impl LockError {
         self
     }
 
+    /// Continues the message with a further statement.
+    pub(crate) fn adding(mut self, statement: &str) -> Self {
+        Arc::make_mut(&mut self.0).message += &format!("; {}", printable(statement));
+        self
+    }
+
     pub(crate) fn with_body_started(mut self, started: bool) -> Self {
         Arc::make_mut(&mut self.0).body_started = started;
+        self
+    }
+
+    /// Notes that the call was made in the body of the lock at `path`, unless a body further in has been noted.
+    pub(crate) fn inside(mut self, path: &str) -> Self {
+        if self.0.inside.is_none() {
+            Arc::make_mut(&mut self.0).inside = Some(printable(path));
+        }
+        self
+    }
+
+    pub(crate) fn held_by(mut self, identity: Option<String>) -> Self {
+        Arc::make_mut(&mut self.0).holder = identity;
         self
     }
 
@@ -70,9 +109,29 @@ impl LockError {
         &self.0.path
     }
 
-    /// Whether the body had begun. If so, some or all of its effects may have happened.
+    /// Whether this call's own body had begun. If so, some or all of its effects may have happened.
+    ///
+    /// An error that has come up through `?` may be that of a nested call. Ask
+    /// [`any_body_started`](Self::any_body_started) before you conclude that nothing was done.
     pub fn body_started(&self) -> bool {
         self.0.body_started
+    }
+
+    /// Whether this call's body, or a locked body around it, had begun. If not, nothing was done under a lock.
+    ///
+    /// A body that charges a card and then fails to get a second lock passes up an error whose
+    /// [`body_started`](Self::body_started) is false. This is true for it.
+    ///
+    /// "Around" follows the call chain, which a spawned task joins only through [`scope`](crate::HeldLock::scope).
+    pub fn any_body_started(&self) -> bool {
+        self.0.body_started || self.0.inside.is_some()
+    }
+
+    /// The identity of the holder that was in the way, for a `Timeout`, where it is known.
+    ///
+    /// It is the text that the holder wrote in its node: escape it before printing.
+    pub fn holder(&self) -> Option<&str> {
+        self.0.holder.as_deref()
     }
 }
 
@@ -82,8 +141,13 @@ impl fmt::Display for Details {
             write!(f, "lock {}: ", self.path)?;
         }
         f.write_str(&self.message)?;
+        if let Some(outer) = &self.inside {
+            write!(f, "; this was inside the body of lock {outer}")?;
+        }
         if self.body_started {
             f.write_str("; the body may have run in part or whole, so check its effects before a retry")?;
+        } else if self.inside.is_some() {
+            f.write_str(", so check that body's effects before a retry")?;
         }
         Ok(())
     }
@@ -96,6 +160,7 @@ impl fmt::Debug for LockError {
             .field("path", &self.0.path)
             .field("message", &self.0.message)
             .field("body_started", &self.0.body_started)
+            .field("inside", &self.0.inside)
             .finish()
     }
 }

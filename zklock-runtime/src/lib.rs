@@ -33,38 +33,42 @@
 //! | `metrics` | Wait and hold times, outcomes and connection state, through the `metrics` crate |
 //! | `testing` | The `testing` module: a private in-process store for each of your tests |
 
-// Imports point one way: glue -> registry, config, client -> lock -> hub -> queue -> session -> store.
+// The layers are listed in `docs/architecture.md`. Each imports only from those below it.
+mod backend;
 mod client;
-mod clock;
 mod config;
-mod driver;
+mod engine;
 mod error;
-mod hub;
+mod inspect;
+#[cfg(test)]
+mod interleavings;
 mod lock;
+mod messages;
+mod names;
 mod os;
-mod path;
-mod queue;
+mod protocol;
 mod registry;
-mod session;
 mod signal;
 #[cfg(test)]
 mod simulation;
-mod store;
-mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
-mod thread;
+mod time;
 
 #[doc(hidden)]
-#[path = "glue.rs"]
+#[path = "macro_support.rs"]
 pub mod __private;
 
 pub use zklock_macros::distributed_lock;
 
 pub use self::client::{Client, Health};
 pub use self::config::Config;
+pub use self::engine::ConnectionStates;
+pub use self::engine::rings::{Ring, RingWait};
 pub use self::error::{ErrorKind, LockError};
-pub use self::lock::{FencingToken, HeldLock, Lock, LockGuard, LockKind, LockStatus, OnLost, Participant, current};
-pub use self::path::encode_value;
+pub use self::inspect::{LockKind, LockStatus, MarkStatus, Participant, Watch};
+pub use self::lock::{HeldLock, Lock, LockGuard, Mark, OnLost, Once, Outcome, current};
+pub use self::names::FencingToken;
+pub use self::names::path::encode_value;
+pub use self::protocol::ConnectionState;
 pub use self::registry::{client, init, init_from_file, shutdown};
-pub use self::session::{ConnectionState, ConnectionStates};

@@ -1,5 +1,4 @@
-//! The operating-system calls that have no safe form. This is the crate's only `unsafe`.
-#![allow(unsafe_code)]
+//! The operating-system calls that the standard library lacks. This is the crate's only `unsafe`.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -7,16 +6,12 @@ use std::time::Duration;
 /// A monotonic time that includes suspension: the server's session timer does not sleep when this machine does.
 #[cfg(any(target_os = "linux", target_vendor = "apple"))]
 pub(crate) fn uptime() -> Duration {
+    use rustix::time::{ClockId, clock_gettime};
     #[cfg(target_os = "linux")]
-    const CLOCK: libc::clockid_t = libc::CLOCK_BOOTTIME;
+    const CLOCK: ClockId = ClockId::Boottime;
     #[cfg(target_vendor = "apple")]
-    const CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
-    // SAFETY: `timespec` is plain integers, and the pointer is valid for the call. It cannot fail for this clock.
-    let time = unsafe {
-        let mut time: libc::timespec = std::mem::zeroed();
-        libc::clock_gettime(CLOCK, &mut time);
-        time
-    };
+    const CLOCK: ClockId = ClockId::Monotonic;
+    let time = clock_gettime(CLOCK);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
@@ -28,11 +23,7 @@ pub(crate) fn uptime() -> Duration {
 
 #[cfg(unix)]
 pub(crate) fn hostname() -> Option<String> {
-    let mut name = [0u8; 256];
-    // SAFETY: the buffer is writable for the length given.
-    let status = unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len()) };
-    let name = std::ffi::CStr::from_bytes_until_nul(&name).ok().filter(|_| status == 0)?;
-    Some(name.to_string_lossy().into_owned())
+    Some(rustix::system::uname().nodename().to_string_lossy().into_owned())
 }
 
 #[cfg(not(unix))]
@@ -41,55 +32,48 @@ pub(crate) fn hostname() -> Option<String> {
 }
 
 /// Runs `hook` when the process exits normally. Other threads are still running then.
+#[expect(unsafe_code, reason = "only the C library runs exit hooks")]
 pub(crate) fn at_exit(hook: extern "C" fn()) {
     // SAFETY: `hook` is a plain function that lives as long as the program.
     unsafe { libc::atexit(hook) };
 }
+
+/// Runs `hook` in the child after each `fork`. It may do only what a signal handler may.
+#[cfg(unix)]
+#[expect(unsafe_code, reason = "only the C library runs fork hooks")]
+pub(crate) fn in_forked_child(hook: extern "C" fn()) {
+    // SAFETY: `hook` is a plain function that lives as long as the program.
+    unsafe { libc::pthread_atfork(None, None, Some(hook)) };
+}
+
+#[cfg(not(unix))]
+pub(crate) fn in_forked_child(_hook: extern "C" fn()) {}
 
 /// Sets `TCP_NODELAY` on this process's sockets that are connected to one of `servers`, as far as possible.
 ///
 /// `zookeeper-client` neither sets the option nor gives access to its socket. With Nagle's algorithm on, a request
 /// waits for the acknowledgement of the one before, which doubles the round trips of a lock call.
 #[cfg(unix)]
+#[expect(unsafe_code, reason = "the socket belongs to the client crate")]
 pub(crate) fn disable_nagle(servers: &[SocketAddr]) {
-    let Ok(descriptors) = std::fs::read_dir("/proc/self/fd").or_else(|_| std::fs::read_dir("/dev/fd")) else { return };
-    for fd in descriptors.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<libc::c_int>().ok()) {
-        if peer_of(fd).is_some_and(|peer| servers.iter().any(|server| (server.ip(), server.port()) == peer)) {
-            let on: libc::c_int = 1;
-            let size = size_of_val(&on) as libc::socklen_t;
-            // SAFETY: the pointer and size describe `on`. A descriptor closed meanwhile makes the call fail.
-            unsafe { libc::setsockopt(fd, libc::IPPROTO_TCP, libc::TCP_NODELAY, (&raw const on).cast(), size) };
+    use rustix::net::{getpeername, sockopt};
+    let Ok(entries) = std::fs::read_dir("/proc/self/fd").or_else(|_| std::fs::read_dir("/dev/fd")) else { return };
+    for number in entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()) {
+        // The descriptor is borrowed and not duplicated, because closing a duplicate would drop its owner's file locks.
+        // SAFETY: the number is not negative. If its owner closes it meanwhile, the calls below fail; if the number is
+        // reused between the two, another socket gets an option that changes only its timing.
+        let socket = unsafe { std::os::fd::BorrowedFd::borrow_raw(number) };
+        let peer = getpeername(socket).ok().flatten().and_then(|peer| SocketAddr::try_from(peer).ok());
+        if peer
+            .is_some_and(|peer| servers.iter().any(|server| (server.ip(), server.port()) == (peer.ip(), peer.port())))
+        {
+            let _ = sockopt::set_tcp_nodelay(socket, true);
         }
     }
 }
 
 #[cfg(not(unix))]
 pub(crate) fn disable_nagle(_servers: &[SocketAddr]) {}
-
-/// Asks by number, without taking or duplicating the descriptor: closing a duplicate would drop its owner's file locks.
-#[cfg(unix)]
-fn peer_of(fd: libc::c_int) -> Option<(std::net::IpAddr, u16)> {
-    // SAFETY: `sockaddr_storage` is plain bytes, large and aligned enough for every address, and is read only as the
-    // type that its family names. A descriptor that is no connected socket makes the call fail.
-    unsafe {
-        let mut address: libc::sockaddr_storage = std::mem::zeroed();
-        let mut size = size_of_val(&address) as libc::socklen_t;
-        if libc::getpeername(fd, (&raw mut address).cast(), &mut size) != 0 {
-            return None;
-        }
-        match libc::c_int::from(address.ss_family) {
-            libc::AF_INET => {
-                let v4 = *(&raw const address).cast::<libc::sockaddr_in>();
-                Some((v4.sin_addr.s_addr.to_ne_bytes().into(), u16::from_be(v4.sin_port)))
-            }
-            libc::AF_INET6 => {
-                let v6 = *(&raw const address).cast::<libc::sockaddr_in6>();
-                Some((v6.sin6_addr.s6_addr.into(), u16::from_be(v6.sin6_port)))
-            }
-            _ => None,
-        }
-    }
-}
 
 #[cfg(all(test, unix))]
 mod tests {

@@ -5,11 +5,14 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures_util::future::{join, join_all};
 use once_cell::sync::OnceCell;
 
-use crate::client::{Client, shut_down};
+use crate::client::Client;
 use crate::config::Config;
+use crate::engine::shut_down;
 use crate::error::{ErrorKind, LockError};
+use crate::lock::note_enclosing_body;
 
 static REGISTRY: OnceCell<Registry> = OnceCell::new();
 /// A shutdown came before the first use, so there was no client to remember it.
@@ -18,12 +21,15 @@ static SHUT_DOWN_UNFILLED: AtomicBool = AtomicBool::new(false);
 struct Registry {
     config: Config,
     clients: BTreeMap<String, Client>,
+    /// Whether [`init`] filled it, and not the first use of a lock.
+    #[cfg_attr(not(feature = "testing"), expect(dead_code))]
+    is_explicit: bool,
 }
 
 impl Registry {
     fn new(config: Config) -> Result<Self, LockError> {
         let clients = config.names().map(|name| Ok((name.to_owned(), Client::new(&config, name)?)));
-        Ok(Self { clients: clients.collect::<Result<_, LockError>>()?, config })
+        Ok(Self { clients: clients.collect::<Result<_, LockError>>()?, config, is_explicit: false })
     }
 }
 
@@ -34,8 +40,17 @@ impl Registry {
 /// # Errors
 ///
 /// [`Config`](ErrorKind::Config), if the configuration is unusable or the registry is filled already.
+///
+/// # Examples
+///
+/// ```
+/// # fn main() -> Result<(), zklock_runtime::LockError> {
+/// zklock_runtime::init("[clients.default]\nconnect = \"in-process\"".parse()?)?;
+/// assert!(zklock_runtime::client("default")?.is_in_process());
+/// # Ok(()) }
+/// ```
 pub fn init(config: Config) -> Result<(), LockError> {
-    REGISTRY.set(Registry::new(config)?).map_err(|_| {
+    REGISTRY.set(Registry { is_explicit: true, ..Registry::new(config)? }).map_err(|_| {
         let message = "the client registry is filled already; call `init` once, before the first use of a lock";
         LockError::new(ErrorKind::Config, message)
     })
@@ -55,10 +70,24 @@ pub fn init_from_file(path: impl AsRef<Path>) -> Result<(), LockError> {
 /// # Errors
 ///
 /// [`Config`](ErrorKind::Config), if there is no usable configuration or no such client in it.
+///
+/// # Examples
+///
+/// ```no_run
+/// # async fn example() -> Result<(), zklock_runtime::LockError> {
+/// let client = zklock_runtime::client("default")?;
+/// client.lock("/reports/7").run(async { /* … */ }).await?;
+/// # Ok(()) }
+/// ```
 pub fn client(name: &str) -> Result<Client, LockError> {
+    find_client(name).map_err(note_enclosing_body)
+}
+
+fn find_client(name: &str) -> Result<Client, LockError> {
     #[cfg(feature = "testing")]
-    if let Some(client) = crate::testing::stand_in() {
-        return Ok(client);
+    match crate::testing::stand_in() {
+        Some(client) => return Ok(client),
+        None => crate::testing::check_for_escape(REGISTRY.get().is_some_and(|registry| registry.is_explicit))?,
     }
     if SHUT_DOWN_UNFILLED.load(Ordering::Acquire) {
         return Err(shut_down());
@@ -69,16 +98,43 @@ pub fn client(name: &str) -> Result<Client, LockError> {
 
 /// [`Client::shutdown`] for every registered client at once.
 ///
+/// Running bodies can take further locks from any of the clients until they end.
+///
 /// # Errors
 ///
 /// `Timeout`, if a body is still running or a release still pending after `deadline`.
+///
+/// # Examples
+///
+/// ```no_run
+/// # async fn serve() {}
+/// # async fn example() -> Result<(), zklock_runtime::LockError> {
+/// serve().await;
+/// zklock_runtime::shutdown(std::time::Duration::from_secs(10)).await?;
+/// # Ok(()) }
+/// ```
 pub async fn shutdown(deadline: Duration) -> Result<(), LockError> {
     #[cfg(feature = "testing")]
     if let Some(client) = crate::testing::stand_in() {
         return client.shutdown(deadline).await;
     }
     SHUT_DOWN_UNFILLED.fetch_or(REGISTRY.get().is_none(), Ordering::AcqRel);
-    let clients = REGISTRY.get().into_iter().flat_map(|registry| registry.clients.values());
-    let shutdowns: Vec<_> = clients.map(|client| client.shutdown(deadline)).collect();
-    futures_util::future::join_all(shutdowns).await.into_iter().collect()
+    let clients: Vec<_> = REGISTRY.get().into_iter().flat_map(|registry| registry.clients.values()).collect();
+    // A client with no holder closes at once, yet a body that runs under another client may still need it.
+    for client in &clients {
+        client.0.engine.set_may_reopen(true);
+        client.0.begin_shutdown();
+    }
+    // These come first, so that an error names a client whose own bodies are still running.
+    let first_closings = clients.iter().map(|client| client.closed_within(deadline, client.0.engine.closed()));
+    // Once each client has been closed for a moment, the bodies have ended. What they took last may still be going.
+    let last_closings = clients.iter().map(|client| {
+        client.closed_within(deadline, async {
+            join_all(clients.iter().map(|other| other.0.engine.closed())).await;
+            client.0.engine.set_may_reopen(false);
+            client.0.engine.closed().await;
+        })
+    });
+    let (first, last) = join(join_all(first_closings), join_all(last_closings)).await;
+    first.into_iter().chain(last).collect()
 }

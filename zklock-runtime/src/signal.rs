@@ -1,56 +1,135 @@
-//! Waking futures from other threads, and locking that survives a panic.
+//! Waking futures from other threads.
+//!
+//! A waker is application code: its `clone`, `wake` and `drop` may do anything, such as panic or call into zklock. So
+//! none of them runs under a mutex here, and a panic in one harms no other.
 
-use std::future::Future;
-use std::pin::Pin;
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
-use tokio::sync::Notify;
-use tokio::sync::futures::OwnedNotified;
+use smallvec::SmallVec;
 
 /// Tells any number of futures to look again at some shared state.
 #[derive(Clone, Default)]
-pub(crate) struct Signal(Arc<Notify>);
+pub(crate) struct Signal(Arc<Mutex<Armed>>);
+
+/// The wakers of the listeners that wait for the next raise.
+#[derive(Default)]
+struct Armed {
+    /// Most signals have one listener at a time, which then needs no allocation.
+    first: Option<(u64, Waker)>,
+    others: BTreeMap<u64, Waker>,
+    last_key: u64,
+}
+
+impl Armed {
+    fn get(&self, key: u64) -> Option<&Waker> {
+        self.first.as_ref().filter(|(first, _)| *first == key).map(|(_, waker)| waker).or_else(|| self.others.get(&key))
+    }
+
+    fn insert(&mut self, waker: Waker) -> u64 {
+        self.last_key += 1;
+        match self.first {
+            None => self.first = Some((self.last_key, waker)),
+            Some(_) => drop(self.others.insert(self.last_key, waker)),
+        }
+        self.last_key
+    }
+
+    fn remove(&mut self, key: u64) -> Option<Waker> {
+        self.first.take_if(|(first, _)| *first == key).map(|(_, waker)| waker).or_else(|| self.others.remove(&key))
+    }
+
+    fn take_all(&mut self) -> SmallVec<[Waker; 1]> {
+        let first = self.first.take().map(|(_, waker)| waker);
+        first.into_iter().chain(std::mem::take(&mut self.others).into_values()).collect()
+    }
+}
 
 impl Signal {
+    /// Wakes every listener that is armed. The caller must hold no mutex.
     pub(crate) fn raise(&self) {
-        self.0.notify_waiters();
+        let wakers = lock(&self.0).take_all();
+        for waker in wakers {
+            contain_panic(|| waker.wake());
+        }
     }
 
     pub(crate) fn listener(&self) -> Listener {
-        Listener { signal: self.clone(), next: None }
+        Listener { signal: self.clone(), key: None }
     }
 }
 
 /// One future's subscription to a [`Signal`].
 pub(crate) struct Listener {
     signal: Signal,
-    next: Option<Pin<Box<OwnedNotified>>>,
+    /// Where its waker was put. A raise may have taken it since.
+    key: Option<u64>,
 }
 
 impl Listener {
     /// Has the task woken by the next raise. Read the state *after* this, or a change may slip between the two.
     pub(crate) fn arm(&mut self, cx: &mut Context<'_>) {
-        loop {
-            let next = self.next.get_or_insert_with(|| Box::pin(self.signal.0.clone().notified_owned()));
-            if next.as_mut().poll(cx).is_pending() {
-                return;
-            }
-            self.next = None;
+        if self.key.is_some_and(|key| lock(&self.signal.0).get(key).is_some_and(|armed| armed.will_wake(cx.waker()))) {
+            return;
         }
+        let waker = cx.waker().clone();
+        let mut armed = lock(&self.signal.0);
+        let replaced = self.key.and_then(|key| armed.remove(key));
+        self.key = Some(armed.insert(waker));
+        drop(armed);
+        drop(replaced);
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let waker = self.key.and_then(|key| lock(&self.signal.0).remove(key));
+        contain_panic(|| drop(waker));
+    }
+}
+
+/// Has the task woken when any of these signals is next raised.
+pub(crate) fn arm_all(listeners: &mut [Listener], cx: &mut Context<'_>) {
+    for listener in listeners {
+        listener.arm(cx);
     }
 }
 
 /// Waits until `look` finds something, looking again whenever one of the listeners' signals is raised.
 pub(crate) async fn until<T>(mut listeners: Vec<Listener>, mut look: impl FnMut() -> Option<T>) -> T {
     std::future::poll_fn(|cx| {
-        listeners.iter_mut().for_each(|listener| listener.arm(cx));
+        arm_all(&mut listeners, cx);
         look().map_or(Poll::Pending, Poll::Ready)
     })
     .await
 }
 
+/// Runs application code on behalf of somebody who must not be unwound by it. The panic hook has reported any panic.
+pub(crate) fn contain_panic(application_code: impl FnOnce()) {
+    if let Err(payload) = catch_unwind(AssertUnwindSafe(application_code)) {
+        // The payload's destructor is application code too.
+        if let Err(second_payload) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
+            std::mem::forget(second_payload);
+        }
+    }
+}
+
+#[cfg(test)]
+thread_local! {
+    /// Set while shuttle runs its threads on this one. It may then switch between them wherever one takes a mutex.
+    pub(crate) static IS_EXPLORING: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
 /// Locks are released from destructors, so a poisoned mutex must not turn one panic into an abort.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    #[cfg(test)]
+    if IS_EXPLORING.get() {
+        shuttle::thread::yield_now();
+        while matches!(mutex.try_lock(), Err(std::sync::TryLockError::WouldBlock)) {
+            shuttle::thread::yield_now();
+        }
+    }
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,6 +1,8 @@
 //! The parts of the benchmark. Each measures one thing and prints its part of the report.
 
 pub(crate) mod keys;
+pub(crate) mod mix;
+pub(crate) mod overload;
 pub(crate) mod reentry;
 pub(crate) mod round_trips;
 pub(crate) mod setting;

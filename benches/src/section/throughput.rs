@@ -102,7 +102,8 @@ pub(crate) fn report(groups: &[Group], options: &Options) {
     );
     println!(
         "Curator and `confirm_release` wait for the release, and the others do not. Batching relaxes the order. The \
-         bare row has `TCP_NODELAY`, makes no directory and excludes nobody.\n"
+         bare row is the limit: it has `TCP_NODELAY`, puts 32 callers into each multi, makes no directory and excludes \
+         nobody.\n"
     );
     for on_link in groups.chunk_by(|one, next| one.link == next.link) {
         println!("### Figures, {}\n", on_link[0].link.title());

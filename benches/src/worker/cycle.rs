@@ -1,20 +1,20 @@
 //! One cycle of each Rust contender, written as its users would write it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use zklock_runtime::{LockError, distributed_lock};
 use zookeeper_client::{Acls, Client, CreateMode, LockOptions, LockPrefix};
 
 use crate::board::Board;
-use crate::plan::Contender;
+use crate::plan::{BODY_TIME, Contender};
 use crate::rig::directory;
 
 pub(super) const SHARED_KEY: &str = "shared";
 /// zklock's default, which every contender asks for.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(20);
 /// As long as what zklock and Curator put in their nodes.
-const IDENTITY: &[u8] = b"bench-worker";
+pub(super) const IDENTITY: &[u8] = b"bench-worker";
 
 #[distributed_lock(path = "/bench/<run>/<key>", bind = lock)]
 pub(super) async fn fifo(run: u32, key: &str, board: Board, slot: usize) -> Result<(), LockError> {
@@ -34,6 +34,17 @@ async fn confirmed(run: u32, key: &str, board: Board, slot: usize) -> Result<(),
     Ok(())
 }
 
+/// Gives the moment at which the body started.
+#[distributed_lock(path = "/bench/<run>/<key>", bind = lock)]
+pub(super) async fn working(run: u32, key: usize, board: Board) -> Result<Instant, LockError> {
+    let start = Instant::now();
+    board.enter(key, lock.token().into());
+    // The timer rounds up to a whole millisecond, so this is the body's time on average.
+    tokio::time::sleep(BODY_TIME - Duration::from_micros(500)).await;
+    board.leave(key);
+    Ok(start)
+}
+
 #[distributed_lock(path = "/bench/<run>/<key>")]
 pub(super) async fn empty(run: u32, key: &str) -> Result<(), LockError> {
     Ok(())
@@ -44,7 +55,7 @@ pub(super) struct Cycler {
     pub(super) contender: Contender,
     pub(super) board: Board,
     /// zklock keeps its own.
-    session: Option<Client>,
+    pub(super) session: Option<Client>,
 }
 
 impl Cycler {
@@ -61,6 +72,14 @@ impl Cycler {
         Ok(Self { contender, board, session: Some(session) })
     }
 
+    pub(super) async fn cycle_list(&self, paths: &[String], slot: usize) -> Result<()> {
+        let lock = zklock_runtime::client("default")?.lock_all(paths);
+        let body = async { self.board.body(slot, zklock_runtime::current().map_or(0, |held| held.token().into())) };
+        let outcome =
+            if self.contender == Contender::Confirm { lock.run_confirmed(body).await } else { lock.run(body).await };
+        Ok(outcome?)
+    }
+
     pub(super) async fn cycle(&self, run: u32, key: &str, slot: usize) -> Result<()> {
         match (self.contender, &self.session) {
             (Contender::Batched, _) => batched(run, key, self.board, slot).await?,
@@ -73,14 +92,6 @@ impl Cycler {
                 let lock = session.lock(LockPrefix::new_curator(&path, "lock-")?, IDENTITY, options).await?;
                 let (_, sequence) = lock.lock_path().rsplit_once('-').context("a node without a number")?;
                 self.board.body(slot, sequence.parse()?);
-            }
-            (Contender::Bare, Some(session)) => {
-                let prefix = format!("{}/{key}-", directory(run));
-                let options = CreateMode::EphemeralSequential.with_acls(Acls::anyone_all());
-                let (_, sequence) = session.create(&prefix, IDENTITY, &options).await?;
-                self.board.body(slot, sequence.into_i64());
-                // The call sends the request; only the reply is dropped.
-                drop(session.delete(&format!("{prefix}{sequence}"), None));
             }
             (contender, _) => anyhow::bail!("this worker cannot run {}", contender.title()),
         }

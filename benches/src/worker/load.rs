@@ -1,6 +1,5 @@
 //! The patterns of calls that a worker makes. Each caller is a task.
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,36 +7,54 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::task::JoinSet;
 
+use super::bare;
 use super::cycle::{self, Cycler, SHARED_KEY};
 use crate::board::{Board, Phase};
-use crate::plan::Keys;
+use crate::plan::{Contender, Keys, LIST_LENGTH, SKEWED_KEYS};
 use crate::rig::directory;
 
 /// For the runs over distinct keys.
 const CALLERS: usize = 64;
 
-/// Gives the microseconds of each call that ended after the ramp.
+/// Gives the microseconds of each call that ended after the ramp. In the mix that is the wait alone.
 pub(super) async fn until_stopped(cycler: &Cycler, run: u32, keys: Keys, callers: Range<usize>) -> Result<Vec<i64>> {
-    let caller = |caller, cycler: Cycler| async move {
-        let mut latencies = Vec::new();
-        for count in 0u64.. {
-            let (key, slot) = match keys {
-                Keys::One => (Cow::from(SHARED_KEY), 0),
-                Keys::New => (format!("{caller}-{count}").into(), caller),
-            };
-            let start = Instant::now();
-            cycler.cycle(run, &key, slot).await?;
-            let phase = cycler.board.phase();
-            if phase != Phase::Ramp {
-                latencies.push(start.elapsed().as_micros() as i64);
-            }
-            if phase == Phase::Stop {
-                break;
+    let tasks = match (cycler.contender, &cycler.session) {
+        (Contender::Bare, Some(session)) => {
+            let groups = callers.clone().step_by(bare::GROUP).map(|first| first..callers.end.min(first + bare::GROUP));
+            groups.map(|group| bare::until_stopped(session.clone(), cycler.board, run, keys, group)).collect()
+        }
+        _ => callers.map(|caller| call_until_stopped(cycler.clone(), run, keys, caller)).collect(),
+    };
+    Ok(finish(tasks).await?.concat())
+}
+
+async fn call_until_stopped(cycler: Cycler, run: u32, keys: Keys, caller: usize) -> Result<Vec<i64>> {
+    let own_key = caller.to_string();
+    let list_length = if keys == Keys::List { LIST_LENGTH } else { 0 };
+    let list: Vec<_> = (0..list_length).map(|index| format!("{}/{caller}-{index:03}", directory(run))).collect();
+    let mut random = fastrand::Rng::with_seed(u64::from(run) * 1000 + caller as u64);
+    let mut latencies = Vec::new();
+    for count in 0u64.. {
+        let (start, mut body_start) = (Instant::now(), None);
+        match keys {
+            Keys::One => cycler.cycle(run, SHARED_KEY, 0).await?,
+            Keys::New => cycler.cycle(run, &format!("{caller}-{count}"), caller).await?,
+            Keys::Own => cycler.cycle(run, &own_key, caller).await?,
+            Keys::List => cycler.cycle_list(&list, caller).await?,
+            Keys::Skewed => {
+                let key = (random.f64().powi(3) * SKEWED_KEYS as f64) as usize;
+                body_start = Some(cycle::working(run, key, cycler.board).await?);
             }
         }
-        Ok(latencies)
-    };
-    Ok(finish(callers.map(|index| caller(index, cycler.clone())).collect()).await?.concat())
+        let phase = cycler.board.phase();
+        if phase != Phase::Ramp {
+            latencies.push((body_start.unwrap_or_else(Instant::now) - start).as_micros() as i64);
+        }
+        if phase == Phase::Stop {
+            break;
+        }
+    }
+    Ok(latencies)
 }
 
 pub(super) async fn distinct_keys(cycler: &Cycler, run: u32, count: usize) -> Result<()> {
@@ -93,7 +110,7 @@ pub(super) async fn queue(board: Board, run: u32, count: usize) -> JoinSet<Resul
 }
 
 /// Fails with the first caller that fails, without waiting for the others.
-async fn finish<T: 'static>(mut callers: JoinSet<Result<T>>) -> Result<Vec<T>> {
+pub(super) async fn finish<T: 'static>(mut callers: JoinSet<Result<T>>) -> Result<Vec<T>> {
     let mut outcomes = Vec::new();
     while let Some(outcome) = callers.join_next().await {
         outcomes.push(outcome??);

@@ -9,11 +9,14 @@
 //! | `hold RUN`, `release` | Takes the shared key; lets it go | |
 //! | `reenter RUN MICROSECONDS` | Re-enters the held key | Calls, ns |
 //! | `queue RUN COUNT`, `serve` | Starts waiters; lets the key go and awaits them | When each ended, µs |
+//! | `overload LOAD RUN SIZE` | Applies that load, and keeps its locks until `release` | µs, heap bytes |
 //!
 //! Curator's worker knows `connect` and `run`, and also `list RUN` and `versions`.
 
+mod bare;
 mod cycle;
 mod load;
+mod overload;
 
 use std::fs::File;
 use std::path::Path;
@@ -35,7 +38,7 @@ pub(crate) const BOARD_VARIABLE: &str = "ZKLOCK_BENCH_BOARD";
 struct State {
     board: Board,
     cycler: Option<Cycler>,
-    guard: Option<LockGuard>,
+    guards: Vec<LockGuard>,
     waiters: JoinSet<Result<Instant>>,
 }
 
@@ -43,7 +46,7 @@ pub(crate) fn serve(board: &Path) -> Result<()> {
     let board = Board::map(&File::options().read(true).write(true).open(board)?)?;
     // What `#[tokio::main]` gives a service.
     let runtime = tokio::runtime::Runtime::new()?;
-    let mut state = State { board, cycler: None, guard: None, waiters: JoinSet::new() };
+    let mut state = State { board, cycler: None, guards: Vec::new(), waiters: JoinSet::new() };
     for line in std::io::stdin().lines() {
         let line = line?;
         let answer = runtime.block_on(state.obey(&line)).with_context(|| format!("`{line}` failed"))?;
@@ -73,20 +76,26 @@ impl State {
             ["watched-keys", run, count] => load::watched_keys(run.parse()?, count.parse()?).await?,
             ["hold", run] => {
                 let path = format!("{}/{SHARED_KEY}", directory(run.parse()?));
-                self.guard = Some(zklock_runtime::client("default")?.lock(path).acquire().await?);
+                self.guards.push(zklock_runtime::client("default")?.lock(path).acquire().await?);
             }
-            ["release"] => self.guard = None,
+            ["release"] => self.guards.clear(),
             ["reenter", run, span] => {
-                let guard = self.guard.as_ref().context("nothing is held")?;
+                let guard = self.guards.first().context("nothing is held")?;
                 let calls = load::reenter(run.parse()?, Duration::from_micros(span.parse()?));
                 return Ok(guard.scope(calls).await??.to_vec());
             }
             ["queue", run, count] => self.waiters = load::queue(self.board, run.parse()?, count.parse()?).await,
             ["serve"] => {
                 let start = Instant::now();
-                self.guard = None;
+                self.guards.clear();
                 let ends = std::mem::take(&mut self.waiters).join_all().await;
                 return ends.into_iter().map(|end| Ok((end? - start).as_micros() as i64)).collect();
+            }
+            ["overload", load, run, size] => {
+                let load = ValueEnum::from_str(load, false).map_err(Error::msg)?;
+                let (figures, guards) = overload::apply(load, run.parse()?, size.parse()?).await?;
+                self.guards = guards;
+                return Ok(figures.to_vec());
             }
             _ => bail!("no such command"),
         }

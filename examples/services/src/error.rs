@@ -7,21 +7,21 @@ use zklock_runtime::LockError;
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ApiError {
     #[error("there is no account {0}")]
-    NoSuchAccount(u32),
+    NoSuchAccount(i64),
     #[error("account {0} exists already")]
-    AccountExists(u32),
+    AccountExists(i64),
     #[error("account {0} has too little money")]
-    InsufficientFunds(u32),
+    InsufficientFunds(i64),
     #[error("a transfer needs two different accounts")]
     SameAccount,
     #[error("a later holder of the lock has used account {0}, so nothing was changed")]
-    Fenced(u32),
+    Fenced(i64),
     #[error(transparent)]
     Lock(#[from] LockError),
     #[error(transparent)]
-    Database(#[from] rusqlite::Error),
+    Database(#[from] tokio_postgres::Error),
     #[error(transparent)]
-    Task(#[from] tokio::task::JoinError),
+    Pool(#[from] deadpool_postgres::PoolError),
 }
 
 impl IntoResponse for ApiError {
@@ -31,16 +31,17 @@ impl IntoResponse for ApiError {
             Self::AccountExists(_) | Self::InsufficientFunds(_) => (StatusCode::CONFLICT, self.to_string()),
             Self::SameAccount => (StatusCode::UNPROCESSABLE_ENTITY, self.to_string()),
             Self::Fenced(_) => (StatusCode::SERVICE_UNAVAILABLE, self.to_string()),
-            // A lock error names hosts and holders, which is for the log and not for callers.
-            Self::Lock(error) if !error.body_started() => {
+            // A lock error names hosts and holders, which is for the log and not for callers. It may have come
+            // from a nested lock through `?`, so `body_started()` alone would not show that nothing was done.
+            Self::Lock(error) if !error.any_body_started() => {
                 (StatusCode::SERVICE_UNAVAILABLE, "nothing was changed; try again".into())
             }
-            Self::Lock(_) | Self::Database(_) | Self::Task(_) => {
+            Self::Lock(_) | Self::Database(_) | Self::Pool(_) => {
                 (StatusCode::INTERNAL_SERVER_ERROR, "the outcome is unknown; check the balance before a retry".into())
             }
         };
         if status.is_server_error() {
-            eprintln!("{self}");
+            eprintln!("{self:?}");
         }
         (status, message + "\n").into_response()
     }

@@ -1,6 +1,6 @@
 //! An accounts service on axum, of which any number of instances can share one database.
 //!
-//! Usage: `accounts ADDRESS DATABASE`. ZooKeeper is found through `zklock.toml` or `ZKLOCK_CONNECT`.
+//! Usage: `accounts ADDRESS POSTGRES_URL`. ZooKeeper is found through `zklock.toml` or `ZKLOCK_CONNECT`.
 
 mod database;
 mod error;
@@ -26,10 +26,10 @@ async fn main() -> ExitCode {
 
 async fn serve() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [address, file] = &arguments[..] else { return Err("usage: accounts ADDRESS DATABASE".into()) };
+    let [address, url] = &arguments[..] else { return Err("usage: accounts ADDRESS POSTGRES_URL".into()) };
     // A bad configuration stops the start. An unreachable ZooKeeper does not: `/ready` reports that.
     zklock_runtime::init(zklock_runtime::Config::from_env()?)?;
-    let database = Database::open(file)?;
+    let database = Database::open(url).await?;
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = async move {
@@ -43,7 +43,8 @@ async fn serve() -> Result<(), Box<dyn Error>> {
     println!("listening on {}", listener.local_addr()?);
     axum::serve(listener, routes::router(database)).with_graceful_shutdown(stop).await?;
 
-    // Only now: a shutdown fails the requests that still wait for a lock.
+    // Only now: a shutdown fails the requests that still wait for a lock. It waits for the bodies whose clients
+    // have hung up, which the server no longer knows of.
     zklock_runtime::shutdown(Duration::from_secs(5)).await?;
     Ok(())
 }

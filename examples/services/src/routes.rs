@@ -22,8 +22,8 @@ struct Balance {
 
 #[derive(Deserialize)]
 struct Transfer {
-    from: u32,
-    to: u32,
+    from: i64,
+    to: i64,
     amount: u32,
 }
 
@@ -35,22 +35,29 @@ pub(crate) fn router(database: Database) -> Router {
         .with_state(database)
 }
 
-async fn balance(State(database): State<Database>, Path(id): Path<u32>) -> Result<Json<Balance>, ApiError> {
+async fn balance(State(database): State<Database>, Path(id): Path<i64>) -> Result<Json<Balance>, ApiError> {
     Ok(Json(Balance { balance: database.balance(id).await? }))
 }
 
-#[distributed_lock(path = "/accounts/<id>", timeout = "5s", bind = lock)]
+#[distributed_lock(path = "/accounts/<id>", timeout = "5s", on_cancel = "finish", bind = lock)]
 async fn open_account(
     State(database): State<Database>,
-    Path(id): Path<u32>,
+    Path(id): Path<i64>,
     Json(opening): Json<Opening>,
 ) -> Result<StatusCode, ApiError> {
-    database.insert(id, opening.balance, lock.token()).await?;
+    database.insert(id, opening.balance.into(), lock.token()).await?;
     Ok(StatusCode::CREATED)
 }
 
 /// Takes both locks or neither, in an order that cannot deadlock with a transfer the other way.
-#[distributed_lock(path = ["/accounts/<order.from>", "/accounts/<order.to>"], timeout = "5s", bind = (payer, payee))]
+///
+/// axum drops a handler whose client hangs up. With `on_cancel`, a transfer that has begun still ends under its locks.
+#[distributed_lock(
+    path = ["/accounts/<order.from>", "/accounts/<order.to>"],
+    timeout = "5s",
+    on_cancel = "finish",
+    bind = (payer, payee)
+)]
 async fn transfer(State(database): State<Database>, Json(order): Json<Transfer>) -> Result<StatusCode, ApiError> {
     if order.from == order.to {
         return Err(ApiError::SameAccount);

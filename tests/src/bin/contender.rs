@@ -7,7 +7,10 @@
 //! |---|---|
 //! | `count N FILE` | N times, under the lock: adds one to the number in the file |
 //! | `step FILE`, `step-unlocked FILE` | Reads the number, prints `read`, awaits a line, writes the next number |
-//! | `hold` | Prints `holding TOKEN`, awaits the line `go-on`, prints `went on` |
+//! | `hold KIND` | Takes a lock of that kind, such as `Mutex`. Prints `holding TOKEN`, awaits the line `go-on`, prints `went on` |
+//! | `once MARK` | Runs number 1 once, marked `before` or `after`. Prints `running`, awaits the line `go-on`, prints `went on` |
+//! | `once-per PERIOD` | Runs once in the period. Prints `running NUMBER` |
+//! | `nest OUTER INNER` | Takes one lock, prints `holding`, awaits a line, and takes the other inside it |
 //! | `release-and-return`, `release-and-exit` | Takes the lock and ends the process right after its release |
 //! | `exit-while-holding` | As `release-and-exit`, inside the body of a second lock |
 
@@ -15,7 +18,7 @@ use std::time::Duration;
 use std::{fs, process};
 
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use zklock_runtime::{LockError, distributed_lock};
+use zklock_runtime::{LockError, Mark, current, distributed_lock};
 
 type Lines = UnboundedReceiver<String>;
 
@@ -36,7 +39,19 @@ async fn main() -> Result<(), LockError> {
                 step(file, &mut lines).await;
                 Ok(())
             }
-            ("hold", _) => hold(root, &mut lines).await,
+            ("hold", "Mutex") => hold_mutex(root, &mut lines).await,
+            ("hold", "Batched") => hold_batched(root, &mut lines).await,
+            ("hold", "Read") => hold_read(root, &mut lines).await,
+            ("hold", "Write") => hold_write(root, &mut lines).await,
+            ("hold", "Permit") => hold_permit(root, &mut lines).await,
+            ("hold", "List") => hold_list(root, &mut lines).await,
+            ("once", "after") => once(root, Mark::After, &mut lines).await,
+            ("once", "before") => once(root, Mark::Before, &mut lines).await,
+            ("once-per", period) => once_per(root, humantime::parse_duration(period).expect("a duration")).await,
+            ("nest", names) => {
+                let (outer, inner) = names.split_once(' ').expect("two names");
+                nest(root, outer, inner, &mut lines).await
+            }
             ("release-and-return", _) => return locked(root, async {}).await,
             ("release-and-exit", _) => release_and_exit(root).await,
             ("exit-while-holding", _) => exit_while_holding(root).await,
@@ -79,12 +94,68 @@ async fn step(file: &str, lines: &mut Lines) {
     increment(file, pause).await;
 }
 
-#[distributed_lock(path = "/<root>/lock", bind = lock)]
-async fn hold(root: &str, lines: &mut Lines) -> Result<(), LockError> {
+#[distributed_lock(path = "/<root>/lock")]
+async fn hold_mutex(root: &str, lines: &mut Lines) -> Result<(), LockError> {
+    hold(lines).await
+}
+
+#[distributed_lock(path = "/<root>/lock", order = "batched")]
+async fn hold_batched(root: &str, lines: &mut Lines) -> Result<(), LockError> {
+    hold(lines).await
+}
+
+#[distributed_lock(path = "/<root>/lock", mode = "read")]
+async fn hold_read(root: &str, lines: &mut Lines) -> Result<(), LockError> {
+    hold(lines).await
+}
+
+#[distributed_lock(path = "/<root>/lock", mode = "write")]
+async fn hold_write(root: &str, lines: &mut Lines) -> Result<(), LockError> {
+    hold(lines).await
+}
+
+#[distributed_lock(path = "/<root>/lock", permits = 1)]
+async fn hold_permit(root: &str, lines: &mut Lines) -> Result<(), LockError> {
+    hold(lines).await
+}
+
+#[distributed_lock(path = ["/<root>/lock", "/<root>/second"])]
+async fn hold_list(root: &str, lines: &mut Lines) -> Result<(), LockError> {
+    hold(lines).await
+}
+
+async fn hold(lines: &mut Lines) -> Result<(), LockError> {
+    let lock = current().expect("a locked body");
     // A task runs only once this poll is over, so a freeze that follows the line never lands inside the body.
     tokio::spawn(async move { println!("holding {}", lock.token()) });
     lines.recv().await;
     println!("went on");
+    Ok(())
+}
+
+async fn once(root: &str, mark: Mark, lines: &mut Lines) -> Result<(), LockError> {
+    let body = async {
+        println!("running");
+        lines.recv().await;
+        println!("went on");
+    };
+    zklock_runtime::client("default")?.lock(format!("/{root}/lock")).once(1).mark(mark).run(body).await
+}
+
+async fn once_per(root: &str, period: Duration) -> Result<(), LockError> {
+    let body = async { println!("running {}", current().and_then(|lock| lock.run_number()).expect("a number")) };
+    zklock_runtime::client("default")?.lock(format!("/{root}/lock")).once_per(period).run(body).await
+}
+
+#[distributed_lock(path = "/<root>/<outer>")]
+async fn nest(root: &str, outer: &str, inner: &str, lines: &mut Lines) -> Result<(), LockError> {
+    println!("holding");
+    lines.recv().await;
+    innermost(root, inner).await
+}
+
+#[distributed_lock(path = "/<root>/<name>")]
+async fn innermost(root: &str, name: &str) -> Result<(), LockError> {
     Ok(())
 }
 

@@ -8,12 +8,16 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::quorum_tap::QuorumTap;
 use super::tap::{Dialogue, Tap};
 use super::{Direction, Fault, Shared, Traffic};
 
 /// A follower may dial a new leader before that listens. It would retry a refusal, but it takes a connection that
 /// opens and then closes for a failed leader, which stalls the election. So the proxy retries for it.
 const LEADER_START_BOUND: Duration = Duration::from_secs(2);
+
+/// Under a limit on bandwidth, bytes pass in segments of this size, as on Ethernet.
+const SEGMENT: usize = 1460;
 
 enum Piece {
     Bytes(Vec<u8>),
@@ -37,7 +41,7 @@ pub(super) fn accept(listener: &TcpListener, shared: &Arc<Shared>) {
             return;
         }
         state.accepted += 1;
-        if state.fault == Fault::Refusing {
+        if matches!(state.fault, Fault::Refusing | Fault::RefusingNew) {
             abort(&client);
             continue;
         }
@@ -91,9 +95,8 @@ impl Link {
         thread::scope(|scope| {
             for (direction, from, to) in directions {
                 let (sender, pieces) = channel();
-                let tap = Tap::new(&self.shared, direction, &self.dialogue);
                 scope.spawn(move || {
-                    self.read(from, tap, &sender);
+                    self.read(direction, from, &sender);
                     self.was_left.store(true, Ordering::Relaxed);
                 });
                 scope.spawn(move || self.write(direction, to, &pieces).unwrap_or_else(|_| self.reset()));
@@ -115,7 +118,10 @@ impl Link {
         }
     }
 
-    fn read(&self, mut from: &TcpStream, mut tap: Tap<'_>, pieces: &Sender<(Instant, Piece)>) {
+    fn read(&self, direction: Direction, mut from: &TcpStream, pieces: &Sender<(Instant, Piece)>) {
+        let mut tap = Tap::new(&self.shared, direction, &self.dialogue);
+        let is_to_leader = (self.shared.traffic, direction) == (Traffic::Quorum, Direction::Requests);
+        let mut quorum_tap = is_to_leader.then(|| QuorumTap::new(&self.shared));
         let mut buffer = vec![0; 64 * 1024];
         loop {
             let outcome = from.read(&mut buffer);
@@ -124,6 +130,10 @@ impl Link {
             match outcome {
                 Ok(0) => return send(Piece::End),
                 Ok(length) => {
+                    self.shared.state().lanes[direction as usize].bytes += length as u64;
+                    if let Some(quorum_tap) = &mut quorum_tap {
+                        quorum_tap.note(&buffer[..length]);
+                    }
                     let passed = tap.pass(&buffer[..length]);
                     send(Piece::Bytes(passed.bytes));
                     if passed.then_reset {
@@ -145,9 +155,37 @@ impl Link {
             self.wait_until_open(direction)?;
             // A failed write is left to the opposite reader, so that news of it obeys that direction's faults.
             match piece {
-                Piece::Bytes(bytes) => drop(to.write_all(&bytes)),
+                Piece::Bytes(bytes) => {
+                    let limit = self.shared.state().bits_per_second;
+                    match limit {
+                        Some(bits_per_second) => self.write_slowly(direction, to, &bytes, bits_per_second)?,
+                        None => drop(to.write_all(&bytes)),
+                    }
+                }
                 Piece::End => drop(to.shutdown(Shutdown::Write)),
                 Piece::Reset => self.reset(),
+            }
+        }
+        Ok(())
+    }
+
+    fn write_slowly(
+        &self,
+        direction: Direction,
+        mut to: &TcpStream,
+        bytes: &[u8],
+        bits_per_second: u32,
+    ) -> io::Result<()> {
+        for segment in bytes.chunks(SEGMENT) {
+            let passed = {
+                let (lane, now) = (&mut self.shared.state().lanes[direction as usize], Instant::now());
+                let start = lane.busy_until.map_or(now, |until| until.max(now));
+                *lane.busy_until.insert(start + Duration::from_secs(8 * segment.len() as u64) / bits_per_second)
+            };
+            thread::sleep(passed.saturating_duration_since(Instant::now()));
+            self.wait_until_open(direction)?;
+            if to.write_all(segment).is_err() {
+                break;
             }
         }
         Ok(())
@@ -159,7 +197,7 @@ impl Link {
         loop {
             match (state.fault, direction) {
                 _ if self.was_reset.load(Ordering::Relaxed) => return Err(io::ErrorKind::ConnectionReset.into()),
-                (Fault::None, _) | (Fault::RepliesSilent, Direction::Requests) => return Ok(()),
+                (Fault::None | Fault::RefusingNew, _) | (Fault::RepliesSilent, Direction::Requests) => return Ok(()),
                 (Fault::Refusing, _) => return Err(io::ErrorKind::ConnectionReset.into()),
                 _ => state = self.shared.changed.wait(state).unwrap(),
             }

@@ -3,13 +3,14 @@
 //! It runs on plain threads: they ignore a blocked runtime, and sleep far more precisely than tokio's timer.
 
 mod link;
+mod quorum_tap;
 mod tap;
 
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use self::link::Link;
 use crate::Port;
@@ -36,15 +37,38 @@ enum Fault {
     None,
     Silent,
     RepliesSilent,
+    RefusingNew,
     Refusing,
+}
+
+/// Which half of a contender's create is lost, once `spared` others have passed.
+struct Trap {
+    half: Direction,
+    spared: usize,
+}
+
+/// One direction of all the connections through a proxy.
+#[derive(Default)]
+struct Lane {
+    bytes: u64,
+    /// Under a limit on bandwidth, when the bytes that were admitted so far will have passed.
+    busy_until: Option<Instant>,
 }
 
 #[derive(Default)]
 struct State {
     fault: Fault,
     delay: Duration,
-    /// Which half of the next contender's create is lost.
-    trap: Option<Direction>,
+    bits_per_second: Option<u32>,
+    trap: Option<Trap>,
+    /// The opcode of the requests that end their connection.
+    fatal_opcode: Option<i32>,
+    /// How many more requests of each opcode are throttled.
+    to_throttle: BTreeMap<i32, u64>,
+    silence_before_ping_reply: bool,
+    ping_replies: u64,
+    /// Indexed by [`Direction`].
+    lanes: [Lane; 2],
     stopped: bool,
     links: Vec<Weak<Link>>,
     accepted: usize,
@@ -104,6 +128,22 @@ impl Proxy {
         self.shared.state().delay = each_way;
     }
 
+    /// Lets at most `bits_per_second` through in each direction, over all connections. The rest waits in order.
+    pub fn limit_bandwidth(&self, bits_per_second: u32) {
+        self.shared.state().bits_per_second = Some(bits_per_second);
+    }
+
+    /// Resets the connection in place of every request with this [`opcode`], until [`heal`](Self::heal).
+    pub fn hang_up_on(&self, opcode: i32) {
+        self.shared.state().fatal_opcode = Some(opcode);
+    }
+
+    /// Answers the next `count` requests with this [`opcode`] as an overloaded server does: "throttled", in their turn
+    /// and without applying them. A [`heal`](Self::heal) ends it early.
+    pub fn throttle(&self, opcode: i32, count: u64) {
+        self.shared.state().to_throttle.insert(opcode, count);
+    }
+
     /// Pulls the cable: bytes and closes are held back, and new connections hang, until [`heal`](Self::heal).
     pub fn silence(&self) {
         self.shared.change(|state| state.fault = Fault::Silent);
@@ -126,20 +166,34 @@ impl Proxy {
         self.reset();
     }
 
-    /// Ends a silence or a refusal, and delivers what was held back. A [`delay`](Self::delay) stays.
+    /// Resets each new connection as soon as it is accepted, until [`heal`](Self::heal). The open ones carry on.
+    pub fn refuse_new(&self) {
+        self.shared.change(|state| state.fault = Fault::RefusingNew);
+    }
+
+    /// Ends a silence, a refusal, hanging up and throttling, and delivers what was held back. A [`delay`](Self::delay)
+    /// and a limit on bandwidth stay.
     pub fn heal(&self) {
-        self.shared.change(|state| state.fault = Fault::None);
+        self.shared.change(|state| {
+            (state.fault, state.fatal_opcode, state.silence_before_ping_reply) = (Fault::None, None, false);
+            state.to_throttle.clear();
+        });
     }
 
     /// Once: when the server has created an ephemeral sequential node, alone or in a multi, resets the connection in
     /// place of the reply. Creates that fail pass untouched.
     pub fn lose_next_create_reply(&self) {
-        self.shared.state().trap = Some(Direction::Replies);
+        self.lose_create_reply_after(0);
+    }
+
+    /// As [`lose_next_create_reply`](Self::lose_next_create_reply), once `spared` such replies have passed.
+    pub fn lose_create_reply_after(&self, spared: usize) {
+        self.shared.state().trap = Some(Trap { half: Direction::Replies, spared });
     }
 
     /// Once: resets the connection in place of a request to create an ephemeral sequential node, alone or in a multi.
     pub fn lose_next_create_request(&self) {
-        self.shared.state().trap = Some(Direction::Requests);
+        self.shared.state().trap = Some(Trap { half: Direction::Requests, spared: 0 });
     }
 
     /// Waits until the request or reply that was to be lost has been lost.
@@ -172,6 +226,16 @@ impl Proxy {
         self.request_counts().iter().filter(|(code, _)| **code != opcode::PING).map(|(_, count)| count).sum()
     }
 
+    /// How many bytes clients have sent.
+    pub fn request_bytes(&self) -> u64 {
+        self.shared.state().lanes[Direction::Requests as usize].bytes
+    }
+
+    /// How many bytes the server has sent.
+    pub fn reply_bytes(&self) -> u64 {
+        self.shared.state().lanes[Direction::Replies as usize].bytes
+    }
+
     /// The ids of all sessions that were ever granted through this proxy, oldest first.
     pub fn sessions(&self) -> Vec<i64> {
         self.shared.state().sessions.iter().map(|session| session.id).collect()
@@ -184,6 +248,20 @@ impl Proxy {
 
     pub(crate) fn port(&self) -> u16 {
         self.port.number()
+    }
+
+    /// How many ping replies followers and observers have sent over this link.
+    pub(crate) fn ping_replies(&self) -> u64 {
+        self.shared.state().ping_replies
+    }
+
+    /// Goes [silent](Self::silence) when the next ping reply arrives, and holds that reply back too.
+    pub(crate) fn silence_before_ping_reply(&self) {
+        self.shared.state().silence_before_ping_reply = true;
+    }
+
+    pub(crate) fn is_silent(&self) -> bool {
+        self.shared.state().fault == Fault::Silent
     }
 
     pub(crate) fn carries_session(&self) -> bool {

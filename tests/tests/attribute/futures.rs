@@ -37,6 +37,25 @@ fn the_future_grows_by_at_most_1_kib_whatever_the_body() {
     }
 }
 
+/// The sizes are those of release 0.1.0 on a 64-bit target. An option may cost only the calls that use it.
+#[test]
+fn a_plain_call_is_no_larger_than_it_has_been() {
+    #[distributed_lock(path = "/res/<id>", timeout = "5s")]
+    async fn plain(id: u64) -> Result<(), LockError> {
+        Ok(())
+    }
+
+    let _store = TestStore::install();
+    let lock = zklock_runtime::client("default").unwrap().lock("/res");
+    let sizes = [
+        size_of_val(&plain(1)),
+        size_of_val(&lock.run(async {})),
+        size_of_val(&lock.run_confirmed(async {})),
+        size_of_val(&lock.acquire()),
+    ];
+    assert!(sizes.iter().zip([296, 256, 280, 248]).all(|(size, bound)| *size <= bound), "{sizes:?}");
+}
+
 #[tokio::test]
 async fn nested_locks_add_up_in_size_and_stay_within_the_recursion_limit() {
     macro_rules! nest {

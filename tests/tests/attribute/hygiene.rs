@@ -96,12 +96,23 @@ mod hostile {
     pub(super) async fn shadowed(id: u8) -> ::core::result::Result<bool, ::zklock_runtime::LockError> {
         ::core::result::Result::Ok(lock.is_held())
     }
+
+    #[::zklock_runtime::distributed_lock(path = "/<a>/<b>", values(a = 1), each(b = [2]), blocking = true, bind = all)]
+    pub(super) fn computed() -> ::core::result::Result<usize, ::zklock_runtime::LockError> {
+        ::core::result::Result::Ok(all.len())
+    }
 }
 
 #[tokio::test]
 async fn the_prelude_may_be_missing_or_shadowed() {
     let _store = TestStore::install();
     assert!(hostile::shadowed(1).await.unwrap());
+}
+
+#[test]
+fn computed_paths_and_blocking_need_no_prelude_either() {
+    let _store = TestStore::install();
+    assert_eq!(hostile::computed().unwrap(), 1);
 }
 
 #[tokio::test]

@@ -36,11 +36,29 @@ async fn conditional(#[cfg(not(test))] _absent: String, #[cfg(test)] id: u8) -> 
     Ok(id)
 }
 
+#[distributed_lock(path = "/<p..>/<n>", values(p = "a/b"), each(n = ids.iter()), on_cancel = "finish", bind = all)]
+async fn computed(ids: Vec<u8>) -> Result<usize, LockError> {
+    tokio::task::yield_now().await;
+    Ok(all.len() + ids.into_iter().map(usize::from).sum::<usize>())
+}
+
+#[distributed_lock(path = "/<n>", values(n = id + 1), blocking = true, on_lock_error = |_| 0)]
+fn blocking(id: u8) -> impl std::fmt::Display {
+    id
+}
+
+#[test]
+fn forbidden_lints_do_not_stop_a_blocking_fn() {
+    let _store = zklock_runtime::testing::TestStore::install();
+    assert_eq!(blocking(1).to_string(), "1");
+}
+
 #[test]
 fn forbidden_lints_do_not_stop_the_build() {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         let _store = zklock_runtime::testing::TestStore::install();
         one_line().await;
+        assert_eq!(computed(vec![1, 2]).await.unwrap(), 5);
         assert!(everything(1, "n".to_owned(), "eu", Vec::new()).await.unwrap());
         assert_eq!((inner_attribute().await.unwrap(), conditional(3).await.unwrap()), (2, 3));
     });

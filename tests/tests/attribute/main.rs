@@ -1,13 +1,19 @@
 //! The attribute: each argument reaches the runtime, and a wrapped body behaves as it did unwrapped.
 
 mod arguments;
+mod blocking;
 mod bodies;
+mod computed_paths;
 mod drop_order;
 mod futures;
 mod hygiene;
 mod lints;
+mod on_cancel;
+mod once;
 mod other_attributes;
+mod path_rules;
 mod registered_clients;
+mod signatures;
 mod templates;
 
 use zklock_runtime::{ErrorKind, LockError};

@@ -1,5 +1,6 @@
 //! What the in-process store and the `testing` feature add.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -26,6 +27,32 @@ async fn it_follows_a_paused_clock() {
     let _held = store.hold("/job").await.unwrap();
     assert_eq!(kind(job(HOUR).await), ErrorKind::Timeout);
     assert_eq!(start.elapsed().as_secs(), 4 * HOUR.as_secs());
+}
+
+#[test]
+fn a_closure_keeps_the_store_of_its_chain_in_a_runtime_that_has_none() {
+    let store = TestStore::install();
+    let inner = || client("default")?.lock("/inner").run_blocking(|| ());
+    let outer = client("default").unwrap().lock("/outer").run(async { current().unwrap().spawn_blocking(inner).await });
+    tokio::runtime::Runtime::new().unwrap().block_on(outer).unwrap().unwrap().unwrap();
+    assert_eq!(store.locked_paths(), ["/outer", "/inner"]);
+}
+
+#[test]
+fn a_blocking_call_keeps_its_deadline_while_its_runtime_ends() {
+    let (store, runtime) = (TestStore::install(), tokio::runtime::Runtime::new().unwrap());
+    let _held = store.rival().lock("/busy").acquire_blocking().unwrap();
+    let lock = client("default").unwrap().lock("/busy").timeout(Duration::from_millis(20));
+    let ((report, reports), timer) = (std::sync::mpsc::channel(), runtime.handle().clone());
+    runtime.spawn_blocking(move || {
+        report.send(None).unwrap();
+        // The end of the runtime's timer ends this sleep, with a panic.
+        let _ = std::panic::catch_unwind(AssertUnwindSafe(|| timer.block_on(tokio::time::sleep(HOUR))));
+        report.send(Some(kind(lock.run_blocking(|| ())))).unwrap();
+    });
+    assert_eq!(reports.recv(), Ok(None));
+    drop(runtime);
+    assert_eq!(reports.recv(), Ok(Some(ErrorKind::Timeout)));
 }
 
 #[test]
@@ -60,6 +87,45 @@ async fn waiting_for_a_holder_outlasts_a_grant_that_its_caller_has_not_seen() {
     within("a holder", store.wait_until_held("/job")).await;
     assert!(store.lose("/job"));
     assert_eq!(kind(within("the loss", running).await.unwrap()), ErrorKind::Lost);
+}
+
+#[tokio::test]
+async fn a_test_can_wait_for_each_holder_of_a_semaphore_and_force_its_loss() {
+    let store = TestStore::install();
+    let lock = client("default").unwrap().lock("/pool").permits(1);
+    let mut callers = Vec::new();
+    for _ in 0..5 {
+        callers.push(enqueue(lock.run(std::future::pending::<()>())).await);
+    }
+    for caller in callers {
+        within("a holder", store.wait_until_held("/pool")).await;
+        assert!(store.lose("/pool"));
+        assert_eq!(kind(within("the loss", caller).await.unwrap()), ErrorKind::Lost);
+    }
+}
+
+#[tokio::test]
+async fn a_test_sees_which_paths_were_locked_after_their_release() {
+    let store = TestStore::install();
+    let client = client("default").unwrap();
+    let _other_process = store.hold("/busy").await.unwrap();
+    job(Duration::ZERO).await.unwrap();
+    client.lock_all(["/b", "/a"]).run(client.lock_all(["/a", "/c"]).run(async {})).await.unwrap().unwrap();
+    client.lock("/busy").try_acquire().await.unwrap_err();
+    job(Duration::ZERO).await.unwrap();
+    assert_eq!(store.locked_paths(), ["/job", "/a", "/b", "/c", "/job"]);
+}
+
+#[tokio::test]
+async fn a_wrapped_closure_uses_the_store_on_any_thread_and_in_its_own_runtime() {
+    let store = TestStore::install();
+    let _other_process = store.hold("/job").await.unwrap();
+    let work = || {
+        let try_job = || client("default").unwrap().lock("/job").timeout(Duration::ZERO);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        [kind(try_job().run_blocking(|| ())), kind(runtime.block_on(async { try_job().acquire().await }))]
+    };
+    assert_eq!(std::thread::spawn(store.wrap(work)).join().unwrap(), [ErrorKind::Timeout; 2]);
 }
 
 #[tokio::test]

@@ -1,10 +1,12 @@
 //! Read-write locks, semaphores and lists of paths.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 use tokio::sync::Barrier;
-use zklock_runtime::{ErrorKind, FencingToken, LockError, LockKind, current, distributed_lock};
+use zklock_runtime::{ErrorKind, FencingToken, LockError, LockGuard, LockKind, current, distributed_lock};
 
 use crate::store::{BRIEFLY, Room, Running, Store, enqueue, kind};
 
@@ -17,6 +19,8 @@ on_both_stores!(
     a_semaphore_admits_its_permits_and_no_more,
     any_returned_permit_admits_the_first_waiter,
     tries_on_a_semaphore_succeed_while_permits_remain,
+    a_semaphores_holders_are_reported_through_every_hand_over,
+    waiters_that_give_up_in_a_row_behind_a_busy_semaphore_all_time_out,
     lists_in_opposite_orders_do_not_deadlock,
     a_list_has_a_token_for_each_path_in_written_order,
     a_list_takes_all_or_none,
@@ -110,6 +114,46 @@ async fn tries_on_a_semaphore_succeed_while_permits_remain(store: &Store) {
     assert!(held.iter().all(Result::is_ok), "{held:?}");
     let error = locks[0].try_acquire().await.unwrap_err();
     assert!(error.kind() == ErrorKind::Timeout && error.to_string().contains("no permit of 4 is free"), "{error}");
+}
+
+/// All callers share one session, so nothing but the permits' names tells whose permit is whose.
+async fn a_semaphores_holders_are_reported_through_every_hand_over(store: &Store) {
+    for permits in [1, 2] {
+        let lock = store.ours().permits(permits);
+        let mut holders = VecDeque::new();
+        for _ in 0..permits {
+            holders.push_back(lock.acquire().await.unwrap());
+        }
+        // Nothing polls these unless the test does, so each stays at the gate, without a permit, until then.
+        let mut waiters: VecDeque<_> = (0..4).map(|_| Box::pin(lock.acquire())).collect();
+        assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
+
+        while let Some(mut next) = waiters.pop_front() {
+            let tokens: Vec<_> = holders.iter().map(|holder| holder.token()).collect();
+            let has_its_permit = || async {
+                let all = lock.participants().await.unwrap();
+                let reported: Vec<_> = all.iter().filter(|one| one.is_holder).map(|one| one.token).collect();
+                assert_eq!(reported, tokens, "{all:#?}");
+                all.iter().any(|one| !one.is_holder && one.node.contains("lease-"))
+            };
+            while !has_its_permit().await {
+                assert!(next.as_mut().now_or_never().is_none());
+            }
+            assert_eq!(store.theirs().revoke().await.unwrap(), holders.len());
+            join_all(holders.iter().map(|holder| holder.revoke_requested())).await;
+            holders.pop_front().unwrap().release().await;
+            holders.push_back(next.await.unwrap());
+        }
+        join_all(holders.into_iter().map(LockGuard::release)).await;
+    }
+}
+
+/// Each that gives up lets the next through the gate, a moment before that one's own deadline.
+async fn waiters_that_give_up_in_a_row_behind_a_busy_semaphore_all_time_out(store: &Store) {
+    let _busy = store.theirs().permits(1).acquire().await.unwrap();
+    let waiter = |n: u64| tokio::spawn(store.ours().permits(1).timeout(Duration::from_millis(2000 + n)).acquire());
+    let kinds: Vec<_> = join_all((0..10).map(waiter)).await.into_iter().map(|waiter| kind(waiter.unwrap())).collect();
+    assert_eq!(kinds, [ErrorKind::Timeout; 10]);
 }
 
 #[distributed_lock(path = ["/<root>/<from>", "/<root>/<to>"], bind = (source, target))]

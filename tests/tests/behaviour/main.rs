@@ -18,12 +18,22 @@ macro_rules! on_both_stores {
     };
 }
 
+mod blocking;
+mod cancellation;
+mod combining;
+mod deadlocks;
 mod exclusion;
 mod exits;
+mod identity;
 mod in_process_only;
 mod kinds;
 mod lifecycle;
+mod long_chains;
 mod loss;
+mod nesting;
 mod on_the_server;
+mod once;
 mod reentrancy;
 mod store;
+mod wakers;
+mod watching;

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use zklock_runtime::ErrorKind;
 use zklock_tests::{Server, eventually, unique_path, within};
 
-use crate::store::{BRIEFLY, enqueue, new_client};
+use crate::store::{BRIEFLY, enqueue, kind, new_client};
 
 #[tokio::test]
 async fn a_reentry_sends_nothing() {
@@ -35,6 +36,25 @@ async fn a_call_on_a_new_key_sends_all_it_needs_before_any_reply() {
     proxy.heal();
     let _held = call.await.unwrap().unwrap();
     assert_eq!(proxy.requests(zklock_tests::opcode::GET_CHILDREN), 1);
+}
+
+/// The deadline comes before the client takes the server's silence for an outage, which is after 4 s.
+#[tokio::test]
+async fn a_list_that_waited_for_one_path_times_out_while_its_next_request_is_on_its_way() {
+    let (proxy, root) = (Server::shared().await.proxy(), unique_path("late"));
+    let client = new_client(&proxy.address(), "session_timeout = \"40s\"");
+    let first = client.lock(format!("{root}/a")).acquire().await.unwrap();
+    let lock = |paths: &[&str]| client.lock_all(paths.iter().map(|path| format!("{root}/{path}")));
+    let list = enqueue(lock(&["a", "b"]).timeout(Duration::from_secs(3)).acquire()).await;
+    // After these round trips the list needs no further reply to take over the first path.
+    for _ in 0..3 {
+        client.check().await.unwrap();
+    }
+    proxy.silence_replies();
+    drop(first);
+    let unhindered = lock(&["c"]).timeout(BRIEFLY).acquire().await;
+    assert_eq!([kind(list.await.unwrap()), kind(unhindered)], [ErrorKind::Timeout, ErrorKind::Unavailable]);
+    proxy.heal();
 }
 
 #[tokio::test]

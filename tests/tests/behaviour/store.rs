@@ -116,6 +116,13 @@ impl Room {
         inside.fetch_sub(1, Ordering::SeqCst);
     }
 
+    pub(crate) fn visit_blocking(&self) {
+        let (inside, most) = &*self.0;
+        most.fetch_max(inside.fetch_add(1, Ordering::SeqCst) + 1, Ordering::SeqCst);
+        std::thread::sleep(Duration::from_millis(1));
+        inside.fetch_sub(1, Ordering::SeqCst);
+    }
+
     pub(crate) fn most(&self) -> usize {
         self.0.1.load(Ordering::SeqCst)
     }

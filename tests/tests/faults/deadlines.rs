@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use zklock_runtime::{ErrorKind, Lock};
-use zklock_tests::{Server, eventually, unique_path, within};
+use zklock_tests::{Server, eventually, within};
 
 use crate::caller::cycle;
 use crate::clients::{client_with, default_client, patient_client};
-use crate::leftovers::assert_no_node_left;
+use crate::kinds::{Together, for_every_kind};
 
 const LIMIT: Duration = Duration::from_secs(2);
 
@@ -21,59 +21,74 @@ async fn assert_unavailable_after_the_limit(lock: Lock) {
 
 #[tokio::test]
 async fn a_timeout_gives_unavailable_when_the_server_is_stopped() {
-    let (server, path) = (Server::start().await, unique_path("stopped"));
-    let clients = [patient_client(&server.address()), patient_client(&server.address())];
-    clients[0].check().await.unwrap();
+    let (server, together) = (Server::start().await, Together::new());
+    for_every_kind(async |resource| {
+        let clients = [patient_client(&server.address()), patient_client(&server.address())];
+        clients[0].check().await.unwrap();
 
-    server.kill();
-    let [connected, new] = clients.each_ref().map(|client| client.lock(&path).timeout(LIMIT));
-    tokio::join!(assert_unavailable_after_the_limit(connected), assert_unavailable_after_the_limit(new));
-    server.restart().await;
-    for client in &clients {
-        cycle(&client.lock(&path)).await;
-    }
-    assert_no_node_left(&server.observer().await, &path).await;
+        together.once(async || server.kill()).await;
+        let [connected, new] = clients.each_ref().map(|client| resource.lock(client).timeout(LIMIT));
+        tokio::join!(assert_unavailable_after_the_limit(connected), assert_unavailable_after_the_limit(new));
+        together.once(async || server.restart().await).await;
+        for client in &clients {
+            cycle(&resource.lock(client)).await;
+        }
+        resource.assert_no_node_left(&server.observer().await).await;
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_timeout_gives_unavailable_when_the_server_is_silent() {
     let server = Server::shared().await;
-    let (link, path) = (server.proxy(), unique_path("silent"));
-    let clients = [patient_client(&link.address()), patient_client(&link.address())];
-    clients[0].check().await.unwrap();
+    let observer = server.observer().await;
+    for_every_kind(async |resource| {
+        let link = server.proxy();
+        let clients = [patient_client(&link.address()), patient_client(&link.address())];
+        clients[0].check().await.unwrap();
 
-    link.silence();
-    let [connected, new] = clients.each_ref().map(|client| client.lock(&path).timeout(LIMIT));
-    tokio::join!(assert_unavailable_after_the_limit(connected), assert_unavailable_after_the_limit(new));
-    // This delivers the create that was held back.
-    link.heal();
-    for client in &clients {
-        cycle(&client.lock(&path)).await;
-    }
-    assert_no_node_left(&server.observer().await, &path).await;
+        link.silence();
+        let [connected, new] = clients.each_ref().map(|client| resource.lock(client).timeout(LIMIT));
+        tokio::join!(assert_unavailable_after_the_limit(connected), assert_unavailable_after_the_limit(new));
+        // This delivers the create that was held back.
+        link.heal();
+        for client in &clients {
+            cycle(&resource.lock(client)).await;
+        }
+        resource.assert_no_node_left(&observer).await;
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_try_and_a_call_without_a_limit_give_unavailable_after_the_connect_timeout() {
     let server = Server::shared().await;
-    let (link, path) = (server.proxy(), unique_path("unreachable"));
-    link.refuse();
-    let client = client_with(&link.address(), &format!("connect_timeout = \"{LIMIT:?}\""));
-    let (forever, once) = (client.lock(&path), client.lock(format!("{path}/try")).timeout(Duration::ZERO));
-    tokio::join!(assert_unavailable_after_the_limit(forever), assert_unavailable_after_the_limit(once));
+    let observer = server.observer().await;
+    for_every_kind(async |resource| {
+        let link = server.proxy();
+        link.refuse();
+        let client = client_with(&link.address(), &format!("connect_timeout = \"{LIMIT:?}\""));
+        let (forever, once) = (resource.lock(&client), resource.part("try").lock(&client).timeout(Duration::ZERO));
+        tokio::join!(assert_unavailable_after_the_limit(forever), assert_unavailable_after_the_limit(once));
 
-    link.heal();
-    eventually("the client to connect", || async { client.check().await.is_ok() }).await;
-    cycle(&client.lock(&path)).await;
-    assert_no_node_left(&server.observer().await, &path).await;
+        link.heal();
+        eventually("the client to connect", || async { client.check().await.is_ok() }).await;
+        cycle(&resource.lock(&client)).await;
+        resource.assert_no_node_left(&observer).await;
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_try_is_granted_as_a_clients_first_call_over_a_slow_link() {
     let server = Server::shared().await;
-    let (link, path) = (server.proxy(), unique_path("first"));
-    link.delay(Duration::from_millis(50));
-    let client = default_client(&link.address());
-    cycle(&client.lock(&path).timeout(Duration::ZERO)).await;
-    assert_no_node_left(&server.observer().await, &path).await;
+    let observer = server.observer().await;
+    for_every_kind(async |resource| {
+        let link = server.proxy();
+        link.delay(Duration::from_millis(50));
+        let client = default_client(&link.address());
+        cycle(&resource.lock(&client).timeout(Duration::ZERO)).await;
+        resource.assert_no_node_left(&observer).await;
+    })
+    .await;
 }

@@ -1,12 +1,11 @@
 //! The server's limits: the end of a sequence counter, and a session's room for paths.
 
-use std::process::Command;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use zklock_runtime::{ConnectionState, ErrorKind, LockGuard};
-use zklock_tests::{Observer, Server, eventually, opcode, within};
+use zklock_tests::{Observer, Server, eventually, in_own_process, opcode, within};
 
 use crate::caller::{Caller, cycle};
 use crate::clients::{client_with, default_client, patient_client, wait_for_state};
@@ -87,14 +86,8 @@ async fn a_worn_directory_with_other_children_gives_exhausted_until_they_go() {
 /// on a loaded machine, can keep from the short leases of the other tests.
 #[tokio::test]
 async fn ten_thousand_locks_are_held_across_a_reconnect_and_the_extra_session_closes_after_them() {
-    const ROLE: &str = "FAULTS_TEST_IS_ALONE";
-    if std::env::var_os(ROLE).is_some() {
-        return hold_ten_thousand_locks().await;
-    }
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    let output = command.arg("limits::ten_thousand_locks").env(ROLE, "1").output().unwrap();
-    let report = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && report.contains(" 1 passed;"), "{report}");
+    let name = "limits::ten_thousand_locks_are_held_across_a_reconnect_and_the_extra_session_closes_after_them";
+    in_own_process(name, hold_ten_thousand_locks()).await;
 }
 
 async fn hold_ten_thousand_locks() {

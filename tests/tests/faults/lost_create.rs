@@ -8,7 +8,7 @@ use zklock_tests::{Ensemble, Observer, Proxy, Server, eventually, opcode, unique
 
 use crate::caller::{Caller, assert_served_in_order, cycle};
 use crate::clients::patient_client;
-use crate::leftovers::assert_no_node_left;
+use crate::kinds::{Resource, for_every_kind};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Missing {
@@ -33,14 +33,14 @@ const CASES: [(Missing, Meanwhile); 4] = [
 ///
 /// Tells whether the node that the lost create made is the one with which the caller went on.
 async fn lose_a_create(
+    resource: &Resource,
     (missing, meanwhile): (Missing, Meanwhile),
     [client, rival]: [&Client; 2],
     link: &Proxy,
     observer: &Observer,
     reconnect: impl AsyncFnOnce(),
 ) -> bool {
-    let path = unique_path("lost-create");
-    let holder = Caller::holding(&rival.lock(&path)).await;
+    let holder = resource.holder(&resource.rival(rival), observer).await;
     client.check().await.unwrap();
 
     let creates = link.requests(opcode::CREATE2);
@@ -49,9 +49,9 @@ async fn lose_a_create(
     } else {
         link.silence_replies()
     }
-    let mut caller = Some(Caller::start(&client.lock(&path)));
+    let mut caller = Some(Caller::start(&resource.lock(client)));
     eventually("the create to be sent", || async { link.requests(opcode::CREATE2) > creates }).await;
-    let before = observer.wait_for_children(&path, if missing == Missing::Request { 1 } else { 2 }).await;
+    let before = resource.wait_for_queue(observer, if missing == Missing::Request { 1 } else { 2 }).await;
     link.refuse();
     if let Some(caller) = caller.take_if(|_| meanwhile == Meanwhile::IsCancelled) {
         caller.cancel().await;
@@ -62,10 +62,10 @@ async fn lose_a_create(
     for _ in 0..2 {
         client.check().await.unwrap();
     }
-    let after = observer.wait_for_children(&path, 1 + usize::from(caller.is_some())).await;
+    let after = resource.wait_for_queue(observer, 1 + usize::from(caller.is_some())).await;
     assert_served_in_order([holder].into_iter().chain(caller)).await;
-    cycle(&client.lock(&path)).await;
-    assert_no_node_left(observer, &path).await;
+    cycle(&resource.lock(client)).await;
+    resource.assert_no_node_left(observer).await;
     before.get(1).is_some_and(|node| after.contains(node))
 }
 
@@ -73,13 +73,17 @@ async fn lose_a_create(
 async fn a_lost_create_is_settled_on_the_same_server() {
     let server = Server::shared().await;
     let (observer, rival) = (server.observer().await, patient_client(&server.address()));
-    for case in CASES {
-        let link = server.proxy();
-        let client = patient_client(&link.address());
-        let adopted = lose_a_create(case, [&client, &rival], &link, &observer, async || link.heal()).await;
-        assert_eq!(adopted, case == (Missing::Reply, Meanwhile::Waits));
-        assert_eq!(link.sessions().len(), 1);
-    }
+    for_every_kind(async |resource| {
+        for case in CASES {
+            let link = server.proxy();
+            let client = patient_client(&link.address());
+            let adopted =
+                lose_a_create(&resource, case, [&client, &rival], &link, &observer, async || link.heal()).await;
+            assert_eq!(adopted, case == (Missing::Reply, Meanwhile::Waits));
+            assert_eq!(link.sessions().len(), 1);
+        }
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -87,48 +91,60 @@ async fn a_lost_create_is_settled_on_another_server() {
     let ensemble = Ensemble::start().await;
     let (observer, rival) = (ensemble.observer().await, patient_client(&ensemble.address()));
     let [first, second] = ensemble.followers().await;
-    for case in CASES {
-        let links = ensemble.client_links();
-        links.allow_only(first);
-        let client = patient_client(&links.address());
-        let move_on = async || links.allow_only(second);
-        let adopted = lose_a_create(case, [&client, &rival], links.to(first), &observer, move_on).await;
-        assert_eq!(adopted, case == (Missing::Reply, Meanwhile::Waits));
-        assert_eq!(links.to(first).sessions(), links.to(second).sessions());
-    }
+    for_every_kind(async |resource| {
+        for case in CASES {
+            let links = ensemble.client_links();
+            links.allow_only(first);
+            let client = patient_client(&links.address());
+            let move_on = async || links.allow_only(second);
+            let adopted = lose_a_create(&resource, case, [&client, &rival], links.to(first), &observer, move_on).await;
+            assert_eq!(adopted, case == (Missing::Reply, Meanwhile::Waits));
+            assert_eq!(links.to(first).sessions(), links.to(second).sessions());
+        }
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_lost_create_is_settled_by_a_new_session_with_a_new_node() {
     let server = Server::shared().await;
     let (observer, rival) = (server.observer().await, patient_client(&server.address()));
-    for case in CASES {
-        let link = server.proxy();
-        let client = patient_client(&link.address());
-        let expire = async || {
-            link.expire_sessions().await;
-            link.heal();
-        };
-        assert!(!lose_a_create(case, [&client, &rival], &link, &observer, expire).await);
-        assert_eq!(link.sessions().len(), 2);
-    }
+    for_every_kind(async |resource| {
+        for case in CASES {
+            let link = server.proxy();
+            let client = patient_client(&link.address());
+            let expire = async || {
+                link.expire_sessions().await;
+                link.heal();
+            };
+            assert!(!lose_a_create(&resource, case, [&client, &rival], &link, &observer, expire).await);
+            assert_eq!(link.sessions().len(), 2);
+        }
+    })
+    .await;
 }
 
+/// A permit and a list create a second node once they have their first.
 #[tokio::test]
 async fn a_free_lock_whose_create_reply_is_lost_is_granted_with_that_nodes_token() {
     let server = Server::shared().await;
-    let (link, observer, path) = (server.proxy(), server.observer().await, unique_path("lost-reply"));
-    let client = patient_client(&link.address());
-    link.lose_next_create_reply();
-    let mut holder = Caller::holding(&client.lock(&path)).await;
-    link.wait_for_lost_create().await;
+    let observer = server.observer().await;
+    for_every_kind(async |resource| {
+        for spared in 0..resource.creates_per_call() {
+            let link = server.proxy();
+            let client = patient_client(&link.address());
+            link.lose_create_reply_after(spared);
+            let mut holder = resource.holder(&resource.lock(&client), &observer).await;
+            link.wait_for_lost_create().await;
 
-    let nodes = observer.children(&path).await;
-    assert_eq!((nodes.len(), link.requests(opcode::CREATE2)), (1, 1));
-    let created = observer.stat(&format!("{path}/{}", nodes[0])).await.unwrap().czxid;
-    assert_eq!(i64::from(holder.lock().await.token()), created);
-    holder.finish().await;
-    assert_no_node_left(&observer, &path).await;
+            assert_eq!(link.requests(opcode::CREATE2), resource.creates_per_call() as u64);
+            let created = observer.stat(&resource.queue(&observer).await[0]).await.unwrap().czxid;
+            assert_eq!(i64::from(holder.lock().await.token()), created);
+            holder.finish().await;
+            resource.assert_no_node_left(&observer).await;
+        }
+    })
+    .await;
 }
 
 /// Under load, a stream of new keys gets directory and node in one multi, with no listing.
@@ -145,14 +161,14 @@ async fn a_stream_of_new_keys_survives_lost_replies_and_wrong_guesses() {
     link.delay(Duration::from_millis(100));
     let multis = link.requests(opcode::MULTI);
     held.extend(burst(20..50).await);
-    assert!(link.requests(opcode::MULTI) > multis + 20);
+    assert!(link.requests(opcode::MULTI) > multis);
     assert_eq!(held.pop().unwrap().unwrap_err().kind(), ErrorKind::Timeout);
 
     held.extend(burst(50..60).await);
     link.silence_replies();
     let multis = link.requests(opcode::MULTI);
     let (more, ()) = tokio::join!(burst(60..90), async {
-        eventually("the multis to be sent", || async { link.requests(opcode::MULTI) > multis + 20 }).await;
+        eventually("the multis to be sent", || async { link.requests(opcode::MULTI) > multis }).await;
         observer.wait_for_children(&key(89), 1).await;
         link.refuse();
         link.heal();

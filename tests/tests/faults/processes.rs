@@ -10,9 +10,10 @@ use zklock_tests::{Server, Worker, eventually, unique_path};
 
 use crate::caller::{Caller, cycle};
 use crate::clients::{SHORT_SESSION, config_text, patient_client, short_session_client};
+use crate::kinds::{Resource, for_every_kind, on_a_runtime_of_its_own};
 use crate::leftovers::assert_no_node_left;
 
-const LONG_SESSION: Duration = Duration::from_secs(40);
+pub(crate) const LONG_SESSION: Duration = Duration::from_secs(40);
 
 fn file_with(text: &str) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
@@ -21,7 +22,7 @@ fn file_with(text: &str) -> NamedTempFile {
 }
 
 /// Starts the `contender` program, whose source lists the commands, and waits until it is connected.
-async fn contender(connect: &str, session_timeout: Duration, root: &str) -> Worker {
+pub(crate) async fn contender(connect: &str, session_timeout: Duration, root: &str) -> Worker {
     let config = file_with(&config_text(connect, &format!("session_timeout = \"{session_timeout:?}\"")));
     let mut command = Command::new(env!("CARGO_BIN_EXE_contender"));
     let mut worker = Worker::spawn(command.arg(config.path()).arg(&root[1..]));
@@ -29,8 +30,8 @@ async fn contender(connect: &str, session_timeout: Duration, root: &str) -> Work
     worker
 }
 
-async fn hold(worker: &mut Worker) -> i64 {
-    worker.send("hold");
+async fn hold(worker: &mut Worker, resource: &Resource) -> i64 {
+    worker.send(&format!("hold {:?}", resource.kind));
     worker.line().await.strip_prefix("holding ").unwrap().parse().unwrap()
 }
 
@@ -81,50 +82,62 @@ async fn the_schedule_that_loses_an_update_without_the_lock_loses_none_with_it()
 
 #[tokio::test]
 async fn a_frozen_holder_is_not_polled_again_and_is_fenced_off_also_in_a_new_parent() {
-    let (server, root) = (Server::shared().await, unique_path("frozen"));
-    let (observer, rival, path) = (server.observer().await, patient_client(&server.address()), format!("{root}/lock"));
-    let mut worker = contender(&server.address(), SHORT_SESSION, &root).await;
-    let frozen_token = hold(&mut worker).await;
-    let parent = observer.stat(&path).await.unwrap().czxid;
+    let server = Server::shared().await;
+    let observer = server.observer().await;
+    for_every_kind(async |resource| {
+        let (rival, path) = (patient_client(&server.address()), resource.path());
+        let mut worker = contender(&server.address(), SHORT_SESSION, &resource.root).await;
+        let frozen_token = hold(&mut worker, &resource).await;
+        let parent = observer.stat(&path).await.unwrap().czxid;
 
-    worker.freeze();
-    assert!(i64::from(cycle(&rival.lock(&path)).await) > frozen_token);
-    eventually("the parent to go", || async { !observer.exists(&path).await }).await;
-    let mut successor = Caller::holding(&rival.lock(&path)).await;
-    assert_ne!(observer.stat(&path).await.unwrap().czxid, parent);
-    assert!(i64::from(successor.lock().await.token()) > frozen_token);
+        worker.freeze();
+        assert!(i64::from(cycle(&resource.rival(&rival)).await) > frozen_token);
+        eventually("the parent to go", || async { !observer.exists(&path).await }).await;
+        let mut successor = Caller::holding(&resource.rival(&rival)).await;
+        assert_ne!(observer.stat(&path).await.unwrap().czxid, parent);
+        assert!(i64::from(successor.lock().await.token()) > frozen_token);
 
-    // The body finds this line waiting, should it be polled.
-    worker.send("go-on");
-    worker.thaw();
-    worker.expect("failed: Lost, body started: true").await;
-    successor.finish().await;
-    assert_no_node_left(&observer, &root).await;
+        // The body finds this line waiting, should it be polled.
+        worker.send("go-on");
+        worker.thaw();
+        worker.expect("failed: Lost, body started: true").await;
+        successor.finish().await;
+        resource.assert_no_node_left(&observer).await;
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn the_lock_of_a_killed_holder_passes_on() {
-    let (server, root) = (Server::shared().await, unique_path("killed"));
-    let rival = patient_client(&server.address());
-    let mut worker = contender(&server.address(), SHORT_SESSION, &root).await;
-    let token = hold(&mut worker).await;
-    worker.kill();
-    assert!(i64::from(cycle(&rival.lock(format!("{root}/lock"))).await) > token);
-    assert_no_node_left(&server.observer().await, &root).await;
+    let server = Server::shared().await;
+    let observer = server.observer().await;
+    for_every_kind(async |resource| {
+        let rival = patient_client(&server.address());
+        let mut worker = contender(&server.address(), SHORT_SESSION, &resource.root).await;
+        let token = hold(&mut worker, &resource).await;
+        worker.kill();
+        assert!(i64::from(cycle(&resource.rival(&rival)).await) > token);
+        resource.assert_no_node_left(&observer).await;
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_blocked_runtime_keeps_its_session_and_its_lock() {
     let server = Server::shared().await;
-    let (link, path) = (server.proxy(), unique_path("blocked"));
-    let client = short_session_client(&link.address());
-    let body = async {
-        std::thread::sleep(SHORT_SESSION * 3 / 2);
-        current().unwrap().is_held()
-    };
-    assert!(client.lock(&path).run(body).await.unwrap());
-    assert_eq!(link.sessions().len(), 1);
-    assert_no_node_left(&server.observer().await, &path).await;
+    let observer = server.observer().await;
+    for_every_kind(async |resource| {
+        let link = server.proxy();
+        let client = short_session_client(&link.address());
+        let call = resource.lock(&client).run(async {
+            std::thread::sleep(SHORT_SESSION * 3 / 2);
+            current().unwrap().is_held()
+        });
+        assert!(on_a_runtime_of_its_own(async || call.await).await.unwrap());
+        assert_eq!(link.sessions().len(), 1);
+        resource.assert_no_node_left(&observer).await;
+    })
+    .await;
 }
 
 #[tokio::test]

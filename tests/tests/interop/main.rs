@@ -1,11 +1,14 @@
 //! zklock beside real Curator and kazoo, on the same paths of a real server.
 
 mod batched;
+mod deadlocks;
+mod election;
 mod fleet;
 mod inspection;
 mod kazoo;
 mod mutex;
 mod names;
+mod old_servers;
 mod party;
 mod read_write;
 mod revocation;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use tracing::Level;
-use zklock_tests::{Trace, eventually, unique_path};
+use zklock_tests::java::{Jvm, Program};
+use zklock_tests::{Server, Trace, Worker, eventually, unique_path};
 
 use crate::fleet::{client, curator, kazoo, observer};
 use crate::party::{Request, assert_waiting, try_once};
@@ -60,6 +61,15 @@ async fn a_curator_reader_does_not_wait_for_our_mutex() {
 }
 
 #[tokio::test]
+async fn a_leader_latch_does_not_wait_for_our_mutex() {
+    let (path, address) = (unique_path("strangers"), Server::shared().await.address());
+    let program = Program::compile("LatchLeader", include_str!("../../peers/LatchLeader.java"));
+    let guard = client().await.lock(&path).acquire().await.unwrap();
+    Worker::spawn(program.command(Jvm::Quick).args([&address, &path])).expect("leader").await;
+    assert!(guard.is_held());
+}
+
+#[tokio::test]
 async fn other_children_are_ignored_and_left_alone() {
     let (path, observer) = (unique_path("strangers"), observer().await);
     let names = ["0", "0000000000", "config", "lock-", "lock-7", "member-0000000000", "lock-0000000000.bak"];
@@ -82,4 +92,13 @@ async fn a_lock_below_a_curator_mutex_blocks_curator_but_not_us() {
     let _below = client.lock(format!("{path}/0")).acquire().await.unwrap();
     assert!(!curator().await.mutex(&path).try_acquire(Duration::ZERO).await);
     assert!(try_once(&client.lock(&path)).await.is_some());
+}
+
+/// .NET's DistributedLock names its nodes so, and does not see ours.
+#[tokio::test]
+async fn a_bare_lock_name_is_waited_for_with_a_warning() {
+    let (path, observer) = (unique_path("strangers"), observer().await);
+    observer.create(&path, b"").await;
+    let node = observer.create_contender(&format!("{path}/lock-"), b"").await;
+    assert_waited_for_with_a_warning(&path, async || assert!(observer.delete(&node).await)).await;
 }

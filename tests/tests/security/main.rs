@@ -1,14 +1,18 @@
-//! Logins, ACLs and TLS, on real servers that are set up as docs/security.md says.
+//! Logins, ACLs, TLS and name lookups, on real servers that are set up as docs/security.md says.
 
 mod acl;
 mod certificates;
+mod deadlocks;
 mod digest;
 #[cfg(feature = "kerberos")]
 mod kerberos;
+mod lookups;
 mod manual;
 #[cfg(feature = "kerberos")]
 mod realm;
+mod resolver;
 mod sasl;
 mod secrets;
 mod setup;
+mod slow_files;
 mod tls;

@@ -1,27 +1,33 @@
 //! TLS, with and without client certificates.
 
-use std::fs;
+use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
+use std::{env, fs};
 
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 use zklock_runtime::{Config, ErrorKind};
-use zklock_tests::{Proxy, Server, eventually, make_hanging_file, unique_path, within};
+use zklock_tests::{Proxy, Server, Worker, eventually, make_hanging_file, unique_path, within};
 
 use crate::certificates::{Authority, Identity};
 use crate::manual::{self, example};
 use crate::setup::{Deployment, assert_denied, assert_fails, assert_survives_a_reconnect, assert_turned_away};
 
-const SERVER_ONLY: &str = "TLS";
+pub(crate) const SERVER_ONLY: &str = "TLS";
 const MUTUAL: &str = "Client certificates";
 
 pub(crate) static AUTHORITY: LazyLock<Authority> = LazyLock::new(|| Authority::new("trusted"));
 
 /// A server as under `heading` in the manual, with a certificate for `host`, and the files that it reads.
-async fn start(heading: &str, host: &str) -> (Server, TempDir) {
+pub(crate) async fn start(heading: &str, host: &str) -> (Server, TempDir) {
+    start_as(heading, AUTHORITY.issue("server", &[host])).await
+}
+
+async fn start_as(heading: &str, identity: Identity) -> (Server, TempDir) {
     // In the target directory, since a static's files are never removed.
-    let (dir, identity) = (TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), AUTHORITY.issue("server", &[host]));
+    let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     fs::write(dir.path().join("server.pem"), identity.key + &identity.certificate).unwrap();
     fs::write(dir.path().join("ca.pem"), AUTHORITY.certificate()).unwrap();
     (manual::server(heading, dir.path()).start().await, dir)
@@ -37,7 +43,7 @@ pub(crate) async fn mutual_server() -> &'static Server {
     &SERVER.get_or_init(|| start(MUTUAL, "127.0.0.1")).await.0
 }
 
-fn trusting(connect: &str, authority: &Authority) -> Deployment {
+pub(crate) fn trusting(connect: &str, authority: &Authority) -> Deployment {
     let deployment = Deployment::new(example(SERVER_ONLY, "toml"), connect);
     deployment.write("ca.pem", &authority.certificate());
     deployment
@@ -110,6 +116,37 @@ async fn a_host_name_is_verified_as_written_and_not_by_its_address() {
     let deployment = by_name(server_only_server().await);
     let message = assert_denied(&deployment.client(), &unique_path("tls")).await;
     assert!(message.contains("not valid for name"), "{message}");
+}
+
+#[tokio::test]
+async fn a_server_certificate_with_its_name_only_as_the_common_name_is_denied() {
+    let (server, _files) = start_as(SERVER_ONLY, AUTHORITY.issue("localhost", &[])).await;
+    let deployment = trusting(&server.secure_address().replace("127.0.0.1", "localhost"), &AUTHORITY);
+    let message = assert_denied(&deployment.client(), &unique_path("tls")).await;
+    assert!(message.contains("not valid for name"), "{message}");
+}
+
+/// Runs again in a process of its own, since a process installs a provider only once.
+#[tokio::test]
+async fn an_application_can_install_its_rustls_provider_until_the_first_connection() {
+    const ADDRESS: &str = "TLS_TEST_SERVER";
+    const AUTHORITY_PEM: &str = "TLS_TEST_AUTHORITY";
+    let Ok(address) = env::var(ADDRESS) else {
+        let mut child = Command::new(env::current_exe().unwrap());
+        child.args(["--exact", "tls::an_application_can_install_its_rustls_provider_until_the_first_connection"]);
+        child.env(ADDRESS, server_only_server().await.secure_address()).env(AUTHORITY_PEM, AUTHORITY.certificate());
+        let lines = Worker::spawn(&mut child).remaining_lines().await;
+        return assert!(lines.iter().any(|line| line.contains("ok. 1 passed")), "{lines:?}");
+    };
+    let deployment = Deployment::new(example(SERVER_ONLY, "toml"), &address);
+    deployment.write("ca.pem", &env::var(AUTHORITY_PEM).unwrap());
+    let client = deployment.client();
+    let mut provider = aws_lc_rs::default_provider();
+    provider.kx_groups.reverse();
+    let groups = format!("{:?}", provider.kx_groups);
+    provider.install_default().unwrap();
+    within("the connection", client.check()).await.unwrap();
+    assert_eq!(format!("{:?}", CryptoProvider::get_default().unwrap().kx_groups), groups);
 }
 
 #[tokio::test]

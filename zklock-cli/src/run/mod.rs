@@ -1,6 +1,7 @@
 //! `zklock run`: wait for the lock, start the command in a process group of its own, and outlive that group.
 
 mod group;
+mod once;
 mod os;
 mod signals;
 mod supervise;
@@ -14,10 +15,11 @@ use nix::sys::signal::Signal;
 
 use self::signals::Signals;
 use self::terminal::Terminal;
+use self::wait::Keeper;
 pub(crate) use self::watchdog::watch;
 use crate::arguments::RunOptions;
 use crate::connection::Connection;
-use crate::failure::Failure;
+use crate::failure::{Code, Failure};
 
 /// How the command, or the wait for its lock, ended.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,15 +35,27 @@ impl Ending {
 }
 
 pub(crate) fn run(connection: &Connection, options: &RunOptions) -> Result<ExitCode, Failure> {
+    if (options.once.is_some() || options.once_per.is_some()) && options.paths.len() > 1 {
+        return Err(Failure::new(Code::Usage, "a mark belongs to one path; give only one with --once or --once-per"));
+    }
     let mut signals = Signals::take_over().map_err(Failure::system("handle signals"))?;
     let terminal = Terminal::open();
     let ending = crate::with_client(connection, async |client| {
         let grant = tokio::select! {
             biased;
             signal = signals.next_request() => return Ok(Ending::Signalled(signal as u8)),
-            grant = wait::for_lock(client, options) => grant?,
+            grant = wait::for_lock(client, options) => match grant {
+                Err(Failure { code: Code::Busy | Code::AlreadyDone, .. }) if options.skip_ok => {
+                    return Ok(Ending::Exited(0));
+                }
+                grant => grant?,
+            },
         };
-        supervise::supervise(&grant, options, &mut signals, terminal.as_ref()).await
+        let ending = supervise::supervise(&grant, options, &mut signals, terminal.as_ref()).await?;
+        if let (Keeper::Once(run), Ending::Exited(0)) = (grant.keeper, ending) {
+            run.succeed().await?;
+        }
+        Ok(ending)
     })?;
 
     // A shell leaves its loop or script on Ctrl-C only if it got the signal too, and its child died of it.

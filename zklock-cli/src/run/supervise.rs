@@ -7,7 +7,6 @@ use std::time::Duration;
 use futures_util::future::select_all;
 use nix::sys::signal::Signal;
 use tokio::time::{Instant, sleep};
-use zklock_runtime::LockGuard;
 
 use super::Ending;
 use super::group::Group;
@@ -50,11 +49,11 @@ pub(super) async fn supervise(
     terminal: Option<&Terminal>,
 ) -> Result<Ending, Failure> {
     let failure = |code, what: &str| Failure::new(code, format!("lock {}: {what}", options.paths.join(", ")));
-    if !grant.guard.is_held() {
+    if !grant.first().is_held() {
         return Err(failure(Code::Lost, "lost before the command could start"));
     }
     // With a working connection, two thirds of the lease are always left.
-    let group = Group::start(command(options, &grant.guard), grant.lease / 2, terminal)?;
+    let group = Group::start(command(options, grant), grant.lease / 2, terminal)?;
     let mut supervisor = Supervisor { grant, options, group, forwarded_interrupt: false };
     let cause = supervisor.watch(signals).await;
     supervisor.clear(&cause).await;
@@ -63,15 +62,15 @@ pub(super) async fn supervise(
     let (status, had_terminal) = (group.status(), group.has_terminal());
     group.close(cause != Cause::CommandEnded);
     match (cause, status.map(ending)) {
-        (Cause::Overrun(limit), _) if grant.guard.is_held() => {
+        (Cause::Overrun(limit), _) if grant.first().is_held() => {
             let limit = humantime::format_duration(limit);
             Err(failure(Code::Overrun, &format!("the command was stopped after {limit}, as --hold-at-most asks")))
         }
-        (Cause::CommandEnded, Some(ending)) if grant.guard.is_held() => match ending {
+        (Cause::CommandEnded, Some(ending)) if grant.first().is_held() => match ending {
             Ending::INTERRUPTED if had_terminal && !forwarded_interrupt => Ok(Ending::InterruptedAlone),
             ending => Ok(ending),
         },
-        (Cause::Unwatched, _) if grant.guard.is_held() => {
+        (Cause::Unwatched, _) if grant.first().is_held() => {
             Err(failure(Code::Lost, "given up, and the command stopped: zklock was frozen, or its watchdog killed"))
         }
         _ => Err(failure(Code::Lost, "lost, and the command stopped; check its effects before you run it again")),
@@ -80,15 +79,15 @@ pub(super) async fn supervise(
 
 impl Supervisor<'_> {
     async fn watch(&mut self, signals: &mut Signals) -> Cause {
-        let guard = &self.grant.guard;
+        let grant = self.grant;
         let limit = self.options.hold_at_most.unwrap_or(Duration::MAX);
         let mut overrun = std::pin::pin!(sleep(limit));
-        let mut revoked = select_all(guard.locks().iter().map(|lock| Box::pin(lock.revoke_requested())));
+        let mut revoked = select_all(grant.locks.iter().map(|lock| Box::pin(lock.revoke_requested())));
         let mut was_revoked = false;
         loop {
             tokio::select! {
                 biased;
-                () = guard.lost() => return Cause::Lost,
+                () = grant.first().lost() => return Cause::Lost,
                 () = &mut overrun => return Cause::Overrun(limit),
                 _ = &mut revoked, if !was_revoked => {
                     was_revoked = true;
@@ -139,7 +138,7 @@ impl Supervisor<'_> {
         let mut deadline = Instant::now() + GRACE;
         let mut was_held = true;
         while Instant::now() < deadline {
-            if was_held && !self.grant.guard.is_held() {
+            if was_held && !self.grant.first().is_held() {
                 was_held = false;
                 // The rest of the margin is for a busy machine to deliver SIGKILL.
                 deadline = deadline.min(Instant::now() + self.grant.stop_margin / 3);
@@ -169,11 +168,15 @@ impl Supervisor<'_> {
     }
 }
 
-fn command(options: &RunOptions, guard: &LockGuard) -> Command {
+fn command(options: &RunOptions, grant: &Grant) -> Command {
     let mut words = options.command.iter();
     let mut command = Command::new(words.next().cloned().unwrap_or_default());
-    let tokens: Vec<_> = guard.locks().iter().map(|lock| lock.token().to_string()).collect();
-    command.args(words).env("ZKLOCK_TOKEN", guard.token().to_string()).env("ZKLOCK_TOKENS", tokens.join(" "));
+    let tokens: Vec<_> = grant.locks.iter().map(|lock| lock.token().to_string()).collect();
+    command.args(words).env("ZKLOCK_TOKEN", grant.first().token().to_string()).env("ZKLOCK_TOKENS", tokens.join(" "));
+    match grant.first().run_number() {
+        Some(number) => command.env("ZKLOCK_RUN_NUMBER", number.to_string()),
+        None => command.env_remove("ZKLOCK_RUN_NUMBER"),
+    };
     command
 }
 

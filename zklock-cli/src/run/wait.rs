@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use zklock_runtime::{Client, Lock, LockGuard};
+use zklock_runtime::{Client, HeldLock, Lock, LockError, LockGuard};
 
+use super::once::{self, Run};
 use crate::arguments::{RunOptions, Timeout};
 use crate::failure::Failure;
 use crate::output::{identity, say};
@@ -16,21 +17,50 @@ const FIRST_LOOK: Duration = Duration::from_millis(100);
 const RAREST_LOOK: Duration = Duration::from_secs(60);
 
 pub(super) struct Grant {
-    pub(super) guard: LockGuard,
+    /// One for each path, in the order written.
+    pub(super) locks: Vec<HeldLock>,
+    pub(super) keeper: Keeper,
     pub(super) lease: Duration,
     /// From the news of a loss to the earliest grant to anybody else.
     pub(super) stop_margin: Duration,
 }
 
+/// What keeps the locks.
+pub(super) enum Keeper {
+    Guard { _guard: Box<LockGuard> },
+    Once(Run),
+}
+
+impl Grant {
+    /// The lock of the first path. It is held for as long as all the others are.
+    pub(super) fn first(&self) -> &HeldLock {
+        &self.locks[0]
+    }
+}
+
 pub(super) async fn for_lock(client: &Client, options: &RunOptions) -> Result<Grant, Failure> {
-    let guard = tokio::select! {
+    let (locks, keeper) = tokio::select! {
         biased;
-        guard = lock(client, options).acquire() => guard?,
-        never = announce_holders(client, &options.paths), if !options.quiet => match never {},
+        taken = take(lock(client, options), options) => taken?,
+        never = announce_holders(client, &options.paths), if !options.quiet && !options.skip_ok => match never {},
     };
     // Only now, so that `--timeout` alone bounds the wait for a server.
     let health = client.check().await?;
-    Ok(Grant { guard, lease: health.lease.unwrap_or_default(), stop_margin: health.stop_margin.unwrap_or_default() })
+    Ok(Grant {
+        locks,
+        keeper,
+        lease: health.lease.unwrap_or_default(),
+        stop_margin: health.stop_margin.unwrap_or_default(),
+    })
+}
+
+async fn take(lock: Lock, options: &RunOptions) -> Result<(Vec<HeldLock>, Keeper), LockError> {
+    if let Some(once) = once::requested(&lock, options) {
+        let (locks, run) = Run::begin(once).await?;
+        return Ok((locks, Keeper::Once(run)));
+    }
+    let guard = lock.acquire().await?;
+    Ok((guard.locks().to_vec(), Keeper::Guard { _guard: Box::new(guard) }))
 }
 
 fn lock(client: &Client, options: &RunOptions) -> Lock {

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 use zklock_tests::{Curator, Kazoo, Server, Worker};
 
-use crate::site::{Site, finish};
+use crate::site::{Outcome, Site, finish};
 
 #[tokio::test]
 async fn status_lists_our_locks_and_those_of_curator_and_kazoo_in_order() {
@@ -110,4 +110,39 @@ async fn flags_outrank_the_environment_and_keep_the_files_namespace() {
     finds_the_lock(&format!("status /a --connect {direct}"), "in-process").await;
     std::fs::remove_file(site.file("zklock.toml")).unwrap();
     finds_the_lock(&format!("status {}/a --connect {direct}", site.root), "").await;
+}
+
+#[tokio::test]
+async fn variables_set_the_default_client_and_check_shows_the_root_in_use() {
+    let (site, direct) = (Site::new().await, Server::shared().await.address());
+    let check = async |arguments: &str, variables: &[(&str, &str)]| {
+        finish(Worker::spawn(site.zklock(arguments).envs(variables.iter().copied()))).await
+    };
+    let shows = |outcome: Outcome, root: &str| {
+        assert!(outcome.stdout.contains(&format!("\nroot             {root}\n")), "{outcome:#?}");
+        assert_eq!((outcome.code, &*outcome.stderr), (Some(0), ""));
+    };
+    let other = format!("{}/my team", site.root);
+    let namespace = [("ZKLOCK_NAMESPACE", &*other), ("ZKLOCK_TOKEN", "7"), ("ZKLOCK_TOKENS", "7")];
+    shows(check("check", &[]).await, &site.root);
+    shows(check("check", &namespace).await, &other);
+    shows(check("check --config zklock.toml", &namespace).await, &site.root);
+
+    let commented = format!("{direct}/prod # main cluster");
+    check("check", &[("ZKLOCK_CONNECT", &commented)]).await.assert(78, "followed by a comment");
+    let misspelt = check("check", &[("ZKLOCK_NAMESPCE", "prod")]).await;
+    misspelt.assert(0, "warning: ZKLOCK_NAMESPCE is ignored");
+    assert_eq!(misspelt.stderr.lines().count(), 1);
+
+    std::fs::remove_file(site.file("zklock.toml")).unwrap();
+    shows(check(&format!("check --connect {direct}"), &namespace).await, &other);
+    shows(check(&format!("check --connect {direct}"), &[]).await, "/");
+}
+
+#[tokio::test]
+async fn a_capital_m_is_not_taken_for_months() {
+    let site = Site::new().await;
+    for option in ["--timeout", "--hold-at-most"] {
+        site.call(&format!("run /a {option} 10M -- true")).await.assert(64, "for minutes write 10m");
+    }
 }

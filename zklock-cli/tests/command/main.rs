@@ -1,7 +1,10 @@
 //! The real `zklock` binary against real servers.
 
+mod incidents;
 mod inspect;
 mod lifetime;
+mod once;
+mod rings;
 mod run;
 mod site;
 mod terminal;

@@ -2,7 +2,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{Mistake, Part, Step, parse};
+use super::{Mistake, Part, Step, Violation, parse};
 
 fn parse_any_name(template: &str) -> Result<Vec<Part<String>>, Mistake> {
     parse(template, |name| Some(name.to_owned()))
@@ -13,7 +13,7 @@ fn text(text: &str) -> Part<String> {
 }
 
 fn value(parameter: &str, steps: Vec<Step>) -> Part<String> {
-    Part::Placeholder { parameter: parameter.to_owned(), steps, spans_segments: false }
+    Part::Placeholder { source: parameter.to_owned(), steps, spans_segments: false }
 }
 
 fn render(parts: &[Part<String>]) -> String {
@@ -24,7 +24,7 @@ fn render(parts: &[Part<String>]) -> String {
     };
     let part = |part: &Part<String>| match part {
         Part::Text(text) => text.clone(),
-        Part::Placeholder { parameter, steps, spans_segments } => {
+        Part::Placeholder { source: parameter, steps, spans_segments } => {
             let steps: String = steps.iter().map(step).collect();
             format!("<{parameter}{steps}{}>", if *spans_segments { ".." } else { "" })
         }
@@ -45,24 +45,32 @@ fn a_chain_has_fields_indices_and_calls() {
 }
 
 #[test]
+fn a_rest_value_stands_for_whole_segments_anywhere() {
+    for template in ["/<a..>/b", "/b/<a..>/<c..>/d", "<a..>", "<a..>/b", "/b-<a..>"] {
+        assert_eq!(parse_any_name(template).map(|parts| render(&parts)).as_deref(), Ok(template));
+    }
+}
+
+#[test]
 fn each_mistake_is_told_apart() {
     let cases = [
-        ("", Mistake::Relative),
-        ("a/b", Mistake::Relative),
-        ("<id>", Mistake::Relative),
-        ("/", Mistake::Root),
-        ("/a/", Mistake::TrailingSlash),
-        ("/a//b", Mistake::EmptySegment),
-        ("/a/./b", Mistake::DotSegment(".".into())),
-        ("/a/..", Mistake::DotSegment("..".into())),
+        ("", Mistake::Path(Violation::Relative)),
+        ("a/b", Mistake::Path(Violation::Relative)),
+        ("<id>", Mistake::Path(Violation::Relative)),
+        ("/", Mistake::Path(Violation::Root)),
+        ("/a/", Mistake::Path(Violation::TrailingSlash)),
+        ("/a//b", Mistake::Path(Violation::EmptySegment)),
+        ("/a/./b", Mistake::Path(Violation::DotSegment(".".into()))),
+        ("/a/..", Mistake::Path(Violation::DotSegment("..".into()))),
         ("/a/{id}", Mistake::Braces(Some("id".into()))),
         ("/a/{}", Mistake::Braces(None)),
         ("/a/id}", Mistake::Braces(None)),
         ("/a/<id", Mistake::Unclosed("id".into())),
         ("/a/<id/<n>", Mistake::Unclosed("id".into())),
         ("/a/id>", Mistake::Unopened),
-        ("/<a..>/b", Mistake::RestNotLast("a..".into())),
-        ("/<a..><b>", Mistake::RestNotLast("a..".into())),
+        ("/<a..>-b", Mistake::RestInSegment("a..".into())),
+        ("/b-<a..>/b", Mistake::RestInSegment("a..".into())),
+        ("/<a..><b>", Mistake::RestInSegment("a..".into())),
     ];
     for (template, mistake) in cases {
         assert_eq!(parse_any_name(template), Err(mistake), "{template}");
@@ -82,7 +90,7 @@ fn a_placeholder_holds_no_other_expression() {
 #[test]
 fn the_refused_characters_are_the_servers() {
     for refused in ['\0', '\u{1F}', '\u{7F}', '\u{9F}', '\u{E000}', '\u{F8FF}', '\u{FFF0}', '\u{FFFF}', '\u{10000}'] {
-        assert_eq!(parse_any_name(&format!("/a{refused}")), Err(Mistake::RefusedCharacter(refused)));
+        assert_eq!(parse_any_name(&format!("/a{refused}")), Err(Mistake::Path(Violation::RefusedCharacter(refused))));
     }
     for accepted in [' ', '%', '~', '\u{A0}', '\u{D7FF}', '\u{F900}', '\u{FFEF}'] {
         assert!(parse_any_name(&format!("/a{accepted}")).is_ok(), "{accepted:?}");
@@ -92,13 +100,13 @@ fn the_refused_characters_are_the_servers() {
 #[test]
 fn the_length_limit_counts_bytes_of_fixed_text() {
     assert!(parse_any_name(&format!("/{}<id>", "a".repeat(1023))).is_ok());
-    assert_eq!(parse_any_name(&format!("/{}", "é".repeat(512))), Err(Mistake::TooLong(1025)));
+    assert_eq!(parse_any_name(&format!("/{}", "é".repeat(512))), Err(Mistake::Path(Violation::TooLong(1025))));
 }
 
 #[test]
 fn only_a_marker_with_a_full_sequence_number_reads_as_a_contender() {
     for segment in ["lock-0000000001", "<id>-lease-2147483647", "__READ__-000000001", "latch--2147483648"] {
-        assert_eq!(parse_any_name(&format!("/a/{segment}/b")), Err(Mistake::Contender), "{segment}");
+        assert_eq!(parse_any_name(&format!("/a/{segment}/b")), Err(Mistake::Path(Violation::Contender)), "{segment}");
     }
     for segment in ["release-5", "lock-000000001", "lock-00000000001", "lock-<n>", "job-0000000001", "lock-0000000001a"]
     {

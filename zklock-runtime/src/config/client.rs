@@ -1,18 +1,18 @@
 //! One client's table, and its defaults.
 
-use std::num::NonZeroU8;
 use std::path::Path;
 use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::security::{Acl, Kerberos, Login, Sasl, Security, Tls};
+use super::acl::Acl;
+use super::security::{Kerberos, Login, Sasl, Security, Tls};
+use super::settings::{Settings, Tuning};
+use super::shapes::Table;
 use super::target::Target;
-use super::values::{Identity, Prefix, Span, Table};
-use crate::lock::Wait;
+use super::values::{Identity, Prefix, SessionCount, Span};
 use crate::os;
-use crate::queue::Settings;
-use crate::session::Tuning;
+use crate::time::Wait;
 
 /// Long enough for a busy key to keep its directory from one call to the next.
 const DIR_LINGER: Duration = Duration::from_millis(200);
@@ -29,7 +29,7 @@ pub(crate) struct ClientConfig {
     identity: Option<Identity>,
     retry_backoff: Span,
     max_retry_backoff: Span,
-    max_sessions: NonZeroU8,
+    max_sessions: SessionCount,
     acl: Acl,
     digest: Option<Table<Login>>,
     sasl: Option<Table<Sasl>>,
@@ -48,7 +48,7 @@ impl Default for ClientConfig {
             identity: None,
             retry_backoff: Span(Duration::from_millis(50)),
             max_retry_backoff: Span(Duration::from_secs(1)),
-            max_sessions: const { NonZeroU8::new(8).unwrap() },
+            max_sessions: SessionCount(8),
             acl: Acl::default(),
             digest: None,
             sasl: None,
@@ -59,7 +59,7 @@ impl Default for ClientConfig {
 }
 
 impl ClientConfig {
-    #[cfg(feature = "testing")]
+    #[cfg(any(test, feature = "testing"))]
     pub(crate) fn in_process(identity: &str) -> Self {
         Self { connect: Some(Target::InProcess), identity: Some(Identity(identity.into())), ..Self::default() }
     }
@@ -81,7 +81,7 @@ impl ClientConfig {
                 connect_timeout: self.connect_timeout.0,
                 first_backoff: self.retry_backoff.0,
                 longest_backoff: self.max_retry_backoff.0.max(self.retry_backoff.0),
-                max_sessions: self.max_sessions.get().into(),
+                max_sessions: self.max_sessions.0.into(),
             },
             seed: fastrand::u64(..),
         }

@@ -1,7 +1,13 @@
 //! The configuration. Its format is stored by users, so every later release has to read it.
 
+mod acl;
 mod client;
+mod document;
+mod environment;
+mod leftovers;
 mod security;
+mod settings;
+mod shapes;
 mod source;
 mod target;
 mod values;
@@ -12,18 +18,22 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
+pub(crate) use self::acl::AclEntry;
 pub(crate) use self::client::ClientConfig;
+use self::document::{Document, Origin};
+use self::environment::Variables;
 #[cfg(feature = "kerberos")]
 pub(crate) use self::security::Kerberos;
-pub(crate) use self::security::{AclEntry, Security};
+pub(crate) use self::security::Security;
+pub(crate) use self::settings::{Settings, Tuning};
 pub(crate) use self::target::{Host, Target};
 #[cfg(feature = "tls")]
 pub(crate) use self::{security::Tls, source::read_text};
 use crate::error::{ErrorKind, LockError};
 
-const FILE_VARIABLE: &str = "ZKLOCK_CONFIG";
-const CONNECT_VARIABLE: &str = "ZKLOCK_CONNECT";
-const DEFAULT_FILE: &str = "zklock.toml";
+const DEFAULT_CLIENT: &str = "default";
+/// What messages call a configuration that comes from no file.
+const UNNAMED: &str = "the configuration";
 
 /// Named clients, as in `zklock.toml`. It is `Deserialize`, so it can be part of an application's own configuration.
 ///
@@ -40,10 +50,12 @@ const DEFAULT_FILE: &str = "zklock.toml";
 #[serde(deny_unknown_fields)]
 pub struct Config {
     #[serde(default)]
-    clients: BTreeMap<String, values::Table<ClientConfig>>,
+    clients: BTreeMap<String, shapes::Table<ClientConfig>>,
     /// The file that this came from, for error messages.
     #[serde(skip)]
-    origin: Option<source::Origin>,
+    origin: Option<Origin>,
+    #[serde(skip)]
+    warnings: Vec<String>,
 }
 
 impl Config {
@@ -54,41 +66,44 @@ impl Config {
     /// [`Config`](ErrorKind::Config), naming the file, the line and the remedy.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, LockError> {
         let path = path.as_ref();
-        let mut config = source::parse(&source::read_text(path)?, &path.display().to_string())?;
-        let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
-        config.clients.values_mut().for_each(|client| client.0.anchor(absolute.parent().unwrap_or(path)));
+        let mut config = Document::parse(&source::read_text(path)?, &path.display().to_string())?.check()?;
+        config.anchor(path);
         Ok(config)
     }
 
-    /// Reads the file named by `ZKLOCK_CONFIG`, or else `./zklock.toml`. `ZKLOCK_CONNECT` replaces the default
-    /// client's `connect`, and is enough alone.
+    /// Reads the file named by `ZKLOCK_CONFIG`, or else `./zklock.toml`, and then the variables.
+    ///
+    /// `ZKLOCK_` and a key in upper case sets that key of the default client, over the file: `ZKLOCK_NAMESPACE`, or
+    /// `ZKLOCK_DIGEST_PASSWORD_FILE` for a nested key. `ZKLOCK_CONNECT` is enough without a file. An empty variable is
+    /// unset, and an unknown one draws a [warning](Self::warnings).
+    ///
+    /// ```no_run
+    /// // A mistake now stops the start, and not the first call.
+    /// zklock_runtime::init(zklock_runtime::Config::from_env()?)?;
+    /// # Ok::<(), zklock_runtime::LockError>(())
+    /// ```
     ///
     /// # Errors
     ///
-    /// [`Config`](ErrorKind::Config), for a bad file, or saying where it looked.
+    /// [`Config`](ErrorKind::Config), for a bad file or variable, or saying where it looked.
     pub fn from_env() -> Result<Self, LockError> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        let in_variable = |name| move |error: LockError| invalid(format!("{error} (from {name})"));
-        let connect = variable(CONNECT_VARIABLE);
-        let config = match variable(FILE_VARIABLE) {
-            Some(file) => Self::from_file(file).map_err(in_variable(FILE_VARIABLE))?,
-            None if Path::new(DEFAULT_FILE).symlink_metadata().is_ok() => Self::from_file(DEFAULT_FILE)?,
-            None if connect.is_some() => Self::default(),
-            None => {
-                let file = std::path::absolute(DEFAULT_FILE).unwrap_or_else(|_| DEFAULT_FILE.into());
-                return Err(invalid(format!(
-                    "no configuration: {FILE_VARIABLE} and {CONNECT_VARIABLE} are not set, and there is no {}; \
-                     create it with `[clients.default]` and `connect = \"host:2181\"`, or set one of the two",
-                    file.display()
-                )));
-            }
-        };
-        match connect {
-            Some(connect) => {
-                config.with_connect("default", &connect.to_string_lossy()).map_err(in_variable(CONNECT_VARIABLE))
-            }
-            None => Ok(config),
-        }
+        Variables::new(std::env::vars_os()).into_config(None)
+    }
+
+    /// [`from_env`](Self::from_env) and then [`with_connect`](Self::with_connect), for a program's own `--connect`
+    /// option. It needs neither a file nor `ZKLOCK_CONNECT`.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](ErrorKind::Config), for a bad file, variable or `connect`.
+    pub fn from_env_with_connect(name: &str, connect: &str) -> Result<Self, LockError> {
+        Variables::new(std::env::vars_os()).into_config(Some((name, connect)))
+    }
+
+    /// One line for each `ZKLOCK_` variable that was ignored, for a program without a `tracing` subscriber. Each is
+    /// also logged, once in a process.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// Sets the `connect` of the client `name`, which is added if there is none.
@@ -99,6 +114,14 @@ impl Config {
     pub fn with_connect(mut self, name: &str, connect: &str) -> Result<Self, LockError> {
         self.clients.entry(name.to_owned()).or_default().0.connect = Some(connect.parse().map_err(invalid)?);
         Ok(self)
+    }
+
+    /// Makes relative file names start from the directory of `file`.
+    fn anchor(&mut self, file: &Path) {
+        let absolute = std::path::absolute(file).unwrap_or_else(|_| file.into());
+        for client in self.clients.values_mut() {
+            client.0.anchor(absolute.parent().unwrap_or(file));
+        }
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
@@ -121,7 +144,7 @@ impl Config {
     }
 
     pub(crate) fn no_such_client(&self, name: &str) -> LockError {
-        let place = self.origin.as_ref().map_or("the configuration", |origin| &origin.name);
+        let place = self.origin.as_ref().map_or(UNNAMED, |origin| &origin.name);
         let others = self.names().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
         let others = if others.is_empty() { others } else { format!(", or use one of {others}") };
         invalid(format!("{place} has no client `{name}`; add a `[clients.{name}]` table with a `connect`{others}"))
@@ -133,7 +156,7 @@ impl FromStr for Config {
     type Err = LockError;
 
     fn from_str(text: &str) -> Result<Self, LockError> {
-        source::parse(text, "the configuration")
+        Document::parse(text, UNNAMED)?.check()
     }
 }
 

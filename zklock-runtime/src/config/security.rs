@@ -1,13 +1,14 @@
-//! Credentials, ACLs and TLS.
+//! Credentials and TLS.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::acl::AclEntry;
 use super::invalid;
+use super::shapes::{Strings, Text};
 use super::source::read_text;
-use super::values::Strings;
 use crate::error::LockError;
 
 #[derive(Clone)]
@@ -38,7 +39,7 @@ enum Password {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct LoginKeys {
-    username: String,
+    username: Text,
     password: Option<Strings>,
     password_env: Option<String>,
     password_file: Option<PathBuf>,
@@ -55,10 +56,13 @@ impl TryFrom<LoginKeys> for Login {
                 (None, None, Some(file)) => Password::File(file),
                 _ => return Err("give exactly one of `password`, `password_env` and `password_file`"),
             };
-        if keys.username.is_empty() || keys.username.contains(':') {
+        let Text(username) = keys.username;
+        if username.is_empty() {
+            return Err("a login needs a `username`");
+        } else if username.contains(':') {
             return Err("`username` must be a name without `:`; the password has a key of its own");
         }
-        Ok(Self { username: keys.username, password })
+        Ok(Self { username, password })
     }
 }
 
@@ -175,50 +179,4 @@ fn require_feature(enabled: bool, name: &str) -> Result<(), String> {
     enabled.then_some(()).ok_or_else(|| {
         format!("`{name}` needs the `{name}` feature; add `features = [\"{name}\"]` to the zklock-runtime dependency")
     })
-}
-
-#[derive(Clone)]
-pub(crate) struct AclEntry {
-    pub(crate) scheme: String,
-    pub(crate) id: String,
-    /// Letters of `cdrwa`.
-    pub(crate) permissions: String,
-}
-
-/// A digest's id is a password's hash.
-impl fmt::Debug for AclEntry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:<hidden>:{}", self.scheme, self.permissions)
-    }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "Strings")]
-pub(super) struct Acl(pub(super) Vec<AclEntry>);
-
-impl Default for Acl {
-    fn default() -> Self {
-        Self(vec![AclEntry { scheme: "world".into(), id: "anyone".into(), permissions: "cdrwa".into() }])
-    }
-}
-
-impl TryFrom<Strings> for Acl {
-    type Error = &'static str;
-
-    fn try_from(list: Strings) -> Result<Self, Self::Error> {
-        let entry = |text: &String| {
-            let (scheme, rest) = text.trim().split_once(':')?;
-            let (id, permissions) = rest.rsplit_once(':')?;
-            let is_valid =
-                !scheme.is_empty() && !permissions.is_empty() && permissions.chars().all(|c| "cdrwa".contains(c));
-            is_valid.then(|| AclEntry { scheme: scheme.into(), id: id.into(), permissions: permissions.into() })
-        };
-        let entries: Vec<_> = (list.0.iter().map(entry).collect::<Option<_>>()).ok_or(
-            "write each `acl` entry as \"scheme:id:permissions\", such as \"auth::cdrwa\" or \"world:anyone:r\"",
-        )?;
-        if !entries.iter().any(|entry| "cdr".chars().all(|needed| entry.permissions.contains(needed))) {
-            return Err("no `acl` entry lets anybody take and release a lock; give this client at least `cdr`");
-        }
-        Ok(Self(entries))
-    }
 }

@@ -6,7 +6,9 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-use super::values::{Prefix, Strings};
+use super::leftovers;
+use super::shapes::Strings;
+use super::values::Prefix;
 
 const IN_PROCESS: &str = "in-process";
 const DEFAULT_PORT: u16 = 2181;
@@ -38,24 +40,50 @@ impl FromStr for Target {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text.trim() == IN_PROCESS {
+        let text = text.trim();
+        if text == IN_PROCESS {
             return Ok(Self::InProcess);
-        } else if text.contains("://") || text.contains('@') {
-            // Not quoted, as it may hold a password.
-            return Err(format!("`connect` is no URL, and takes neither a scheme nor credentials; {FORM}"));
         }
+        let before_comment = leftovers::comment(text).map_or(text, |(start, _)| &text[..start]);
+        if before_comment.contains("://") || before_comment.contains('@') {
+            // Not quoted, as it may hold a password.
+            return Err(format!(
+                "`connect` is no URL, and takes no scheme, no credentials and no `@placeholder@`; {FORM}"
+            ));
+        }
+        leftovers::refuse(text)?;
         let (hosts, chroot) = text.split_once('/').unwrap_or((text, ""));
         let hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty());
-        let hosts: Vec<_> = hosts
-            .map(|host| Host::parse(host).ok_or_else(|| format!("{host:?} is not a host and port; {FORM}")))
-            .collect::<Result<_, _>>()?;
+        let hosts: Vec<_> =
+            hosts.map(|host| Host::parse(host).ok_or_else(|| bad_host(host))).collect::<Result<_, _>>()?;
         if hosts.is_empty() {
             return Err(format!("`connect` names no server; {FORM}"));
-        } else if chroot.contains(',') {
-            return Err(format!("a server follows the chroot; {FORM}"));
+        } else if has_server(chroot) {
+            return Err(format!("a separator, a server or a port follows the chroot in {text:?}; {FORM}"));
         }
-        Ok(Self::Servers { hosts, chroot: chroot.to_owned().try_into()? })
+        Ok(Self::Servers { hosts, chroot: chroot.parse()? })
     }
+}
+
+fn bad_host(text: &str) -> String {
+    let is_ipv6 = |text: &str| text.parse::<Ipv6Addr>().is_ok();
+    match text.rsplit_once(':').filter(|(address, _)| is_ipv6(address)) {
+        Some((address, port)) => {
+            format!(
+                "in {text:?} the port cannot be told from the IPv6 address; use brackets, as in \"[{address}]:{port}\""
+            )
+        }
+        None if is_ipv6(text) => format!("an IPv6 address goes in brackets, as in \"[{text}]:{DEFAULT_PORT}\""),
+        None => format!("{text:?} is not a host and port; {FORM}"),
+    }
+}
+
+/// Whether more of the list has ended up in the chroot: `prod,zk2`, `prod zk2:2181`, `prod zk2/prod` or `prod:2181`.
+fn has_server(chroot: &str) -> bool {
+    let is_port = |text: &str| text.len() >= 4 && text.parse::<u16>().is_ok();
+    let has_port = chroot.split([' ', '/']).any(|word| word.rsplit_once(':').is_some_and(|(_, end)| is_port(end)));
+    let repeats = chroot.split_once(' ').is_some_and(|(first, rest)| rest.ends_with(&format!("/{first}")));
+    chroot.contains(',') || has_port || repeats
 }
 
 impl Host {

@@ -1,81 +1,27 @@
 //! Single values. Each is checked as it is read, so that its error carries its line.
 
-use std::fmt;
-use std::marker::PhantomData;
+use std::str::FromStr;
 use std::time::Duration;
 
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{Error, MapAccess, SeqAccess, Unexpected, Visitor};
+use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use crate::lock::Wait;
-use crate::path;
-use crate::queue::REVOKE;
+use super::leftovers;
+use super::shapes::{Text, TextOrNumber};
+use crate::names::{check_identity, path};
+use crate::time::Wait;
 
-/// Serde's messages quote a value of the wrong type. These leave it out, as it may be a misplaced secret.
-macro_rules! refuse_without_quoting {
-    ($($method:ident($type:ty) $what:literal),*) => {$(
-        fn $method<E: Error>(self, _: $type) -> Result<Self::Value, E> {
-            Err(E::invalid_type(Unexpected::Other($what), &self))
-        }
-    )*};
-}
+/// The value of `max_sessions`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "TextOrNumber")]
+pub(super) struct SessionCount(pub(super) u8);
 
-/// A table.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Table<T>(pub(super) T);
+impl TryFrom<TextOrNumber> for SessionCount {
+    type Error = &'static str;
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Table<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Expect<T>(PhantomData<T>);
-
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Expect<T> {
-            type Value = T;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a table with keys of its own, such as `[clients.default]` or `[clients.default.digest]`")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
-                T::deserialize(MapAccessDeserializer::new(map))
-            }
-
-            refuse_without_quoting!(visit_str(&str) "a string", visit_i64(i64) "a number", visit_u64(u64) "a number");
-        }
-
-        deserializer.deserialize_any(Expect(PhantomData)).map(Self)
-    }
-}
-
-/// A string, or a list of strings.
-pub(super) struct Strings(pub(super) Vec<String>);
-
-impl<'de> Deserialize<'de> for Strings {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Expect;
-
-        impl<'de> Visitor<'de> for Expect {
-            type Value = Vec<String>;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("text in quotes")
-            }
-
-            fn visit_str<E: Error>(self, text: &str) -> Result<Self::Value, E> {
-                Ok(vec![text.to_owned()])
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
-                std::iter::from_fn(|| list.next_element().transpose()).collect()
-            }
-
-            refuse_without_quoting!(
-                visit_i64(i64) "a number", visit_u64(u64) "a number", visit_f64(f64) "a number",
-                visit_i128(i128) "a number", visit_u128(u128) "a number"
-            );
-        }
-
-        deserializer.deserialize_any(Expect).map(Self)
+    fn try_from(TextOrNumber(text): TextOrNumber) -> Result<Self, Self::Error> {
+        let count = text.trim().parse().ok().filter(|&count| count > 0);
+        count.map(Self).ok_or("`max_sessions` must be a nonzero whole number, at most 255")
     }
 }
 
@@ -88,6 +34,10 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Wait, D::Error
     let text = String::deserialize(deserializer).map_err(|_| D::Error::custom(REMEDY))?;
     match text.trim() {
         "forever" => Ok(Wait::Forever),
+        text if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") => {
+            let minutes = text.replace('M', "m");
+            Err(D::Error::custom(format!("in {text:?}, `M` would mean months; for minutes write {minutes:?}")))
+        }
         text => humantime::parse_duration(text)
             .map(Wait::AtMost)
             .map_err(|_| D::Error::custom(format!("{text:?} is not a duration; {REMEDY}"))),
@@ -112,17 +62,31 @@ impl<'de> Deserialize<'de> for Span {
 
 /// A chroot or a namespace: empty, or a path with a slash before each segment.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq)]
-#[serde(try_from = "String")]
+#[serde(try_from = "Text")]
 pub(crate) struct Prefix(pub(super) String);
 
-impl TryFrom<String> for Prefix {
+impl TryFrom<Text> for Prefix {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(Text(text): Text) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl FromStr for Prefix {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        leftovers::refuse(text)?;
         let path = match text.trim().trim_matches('/') {
             "" => return Ok(Self::default()),
             inner => format!("/{inner}"),
         };
+        if path.ends_with(',') {
+            return Err(format!("{text:?} has a leftover separator (`,`) at its end; remove it"));
+        } else if let Some(refused) = path.chars().find(|&character| path::server_refuses(character)) {
+            return Err(format!("ZooKeeper refuses the character U+{:04X} in {text:?}; remove it", u32::from(refused)));
+        }
         match path::parse(&path) {
             Ok(parsed) if *parsed == path => Ok(Self(path)),
             _ => Err(format!("{text:?} is not a ZooKeeper path; write one such as \"billing\" or \"teams/billing\"")),
@@ -131,17 +95,13 @@ impl TryFrom<String> for Prefix {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(try_from = "TextOrNumber")]
 pub(super) struct Identity(pub(super) String);
 
-impl TryFrom<String> for Identity {
+impl TryFrom<TextOrNumber> for Identity {
     type Error = &'static str;
 
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let is_readable =
-            (1..=256).contains(&text.len()) && !text.contains(char::is_control) && text.as_bytes() != REVOKE;
-        is_readable
-            .then_some(Self(text))
-            .ok_or("`identity` must be 1 to 256 bytes of readable text, and not `__REVOKE__`")
+    fn try_from(TextOrNumber(text): TextOrNumber) -> Result<Self, Self::Error> {
+        check_identity(&text).map(|()| Self(text))
     }
 }

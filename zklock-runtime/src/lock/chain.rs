@@ -1,256 +1,175 @@
-//! The call chain, which owns locks: the entries whose bodies are being polled.
+//! The call chain, which owns locks: a list of entries from the innermost call outwards.
 //!
 //! An [`Entry`] keeps locks, and the last reference to it releases them. Its [`View`] only describes them, so handles
 //! to a view can go anywhere.
 
 use std::cell::RefCell;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::task::Wake;
-use std::time::Duration;
+use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use smallvec::SmallVec;
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::plan::{OnLost, PerPath, Plan};
-use crate::client::Client;
-use crate::clock::{Alarm, Moment};
-use crate::error::{ErrorKind, LockError};
-use crate::hub::Ticket;
-use crate::queue::{Claim, Kind, Loss};
-use crate::signal::{Listener, Signal, lock};
-
-const ALL_TURNS: u32 = 1 << 28;
+use super::call::Keeper;
+use super::held_path::HeldPath;
+use super::view::View;
+use super::{Lock, PerPath};
+use crate::engine::clock::Alarm;
+use crate::engine::{Handle, Ticket};
+use crate::error::LockError;
 
 /// A chain's innermost entry, which leads to the others.
 pub(super) type Chain = Option<Arc<Entry>>;
 
-thread_local! {
-    /// The entry whose body is being polled. A task that runs inside that poll, as in a `LocalSet`, inherits nothing.
-    static CURRENT: RefCell<Option<(Arc<Entry>, Option<tokio::task::Id>)>> = const { RefCell::new(None) };
+/// The entry whose body is being polled, and the task that polls it.
+struct Running {
+    entry: Arc<Entry>,
+    task: Option<tokio::task::Id>,
 }
 
+thread_local! {
+    static RUNNING: RefCell<Option<Running>> = const { RefCell::new(None) };
+}
+
+/// The chain of the body that is being polled. Another task that runs inside that poll, as in a `LocalSet`, has none.
 pub(super) fn current() -> Chain {
-    let chain = CURRENT.try_with(|current| match &*current.borrow() {
-        Some((entry, task)) if *task == tokio::task::try_id() => Some(entry.clone()),
+    let chain = RUNNING.try_with(|running| match &*running.borrow() {
+        Some(running) if running.task == tokio::task::try_id() => Some(running.entry.clone()),
         _ => None,
     });
     chain.ok().flatten()
 }
 
-/// The innermost slot for this path.
-pub(super) fn find<'a>(chain: &'a Chain, client: &Client, path: &str) -> Option<&'a Slot> {
-    let views = chain.as_ref()?.view.chain().filter(|view| view.client.is(client));
-    views.flat_map(|view| &view.slots[..]).find(|slot| &*slot.path == path)
+/// The client of the outermost call in the running chain that is on a test's store.
+#[cfg(feature = "testing")]
+pub(crate) fn test_client_of_chain() -> Option<Arc<Handle>> {
+    let chain = current()?;
+    chain.view.calls().filter(|call| call.client.grant_log().is_some()).last().map(|call| call.client.clone())
 }
 
 /// Runs `poll` as the body of `entry`.
 pub(super) fn inside<T>(entry: &Arc<Entry>, poll: impl FnOnce() -> T) -> T {
-    struct Restore(Option<(Arc<Entry>, Option<tokio::task::Id>)>);
+    struct Restore(Option<Running>);
 
     impl Drop for Restore {
         fn drop(&mut self) {
-            let _ = CURRENT.try_with(|current| current.replace(self.0.take()));
+            let _ = RUNNING.try_with(|running| running.replace(self.0.take()));
         }
     }
 
-    let outer = CURRENT.try_with(|current| current.replace(Some((entry.clone(), tokio::task::try_id()))));
-    let _restore = Restore(outer.ok().flatten());
+    let inner = Running { entry: entry.clone(), task: tokio::task::try_id() };
+    let _restore = Restore(RUNNING.try_with(|running| running.replace(Some(inner))).ok().flatten());
     poll()
 }
 
-/// One path of an entry.
-pub(super) struct Slot {
-    pub(super) path: Arc<str>,
-    pub(super) kind: Kind,
-    pub(super) token: i64,
-    /// Shared by all re-entries.
-    pub(super) claim: Arc<Claim>,
-    /// Makes the re-entries directly below this one exclude each other.
-    turns: OnceLock<Arc<Semaphore>>,
+/// This path, as the innermost call that holds it has it.
+pub(super) fn find<'a>(chain: &'a Chain, client: &Handle, path: &Arc<str>) -> Option<&'a HeldPath> {
+    chain.as_ref()?.view.find(client, path)
 }
 
-impl Slot {
-    /// The turns of this slot's re-entries, and how many one of this kind needs: a reader one, any other all.
-    pub(super) fn turns(&self, kind: Kind) -> (Arc<Semaphore>, u32) {
-        let turns = self.turns.get_or_init(|| Arc::new(Semaphore::new(ALL_TURNS as usize)));
-        (turns.clone(), if kind == Kind::Read { 1 } else { ALL_TURNS })
-    }
-
-    pub(super) fn try_turn(&self, kind: Kind) -> Option<OwnedSemaphorePermit> {
-        let (turns, count) = self.turns(kind);
-        turns.try_acquire_many_owned(count).ok()
-    }
-
-    pub(super) fn new(path: Arc<str>, kind: Kind, token: i64, claim: Arc<Claim>) -> Self {
-        Self { path, kind, token, claim, turns: OnceLock::new() }
-    }
-
-    pub(super) fn loss(&self, now: Moment) -> Option<LockError> {
-        let cause = match self.claim.loss(now)? {
-            Loss::LeaseLapsed => "ZooKeeper's quorum was out of reach for longer than the lease",
-            Loss::SessionEnded => "its session ended",
-            Loss::NodeDeleted => "somebody deleted its node",
-            Loss::Unwatchable => "an ACL no longer lets this client read its node",
-        };
-        Some(LockError::new(ErrorKind::Lost, format!("lost, because {cause}")).at(&self.path))
+/// Records in `error` that it arose inside the innermost body of `chain`, if there is one.
+pub(super) fn note_enclosing(error: LockError, chain: &Chain) -> LockError {
+    match chain {
+        Some(entry) => error.inside(entry.view.call().first_path()),
+        None => error,
     }
 }
 
-/// What keeps one slot for an entry.
+/// Records in `error` that it arose inside the locked body that is running, if there is one.
+pub(crate) fn note_enclosing_body(error: LockError) -> LockError {
+    note_enclosing(error, &current())
+}
+
+/// What keeps one path for an entry.
 #[expect(dead_code, reason = "kept for its destructor")]
 pub(super) enum Hold {
     Node(Ticket),
-    Turn(OwnedSemaphorePermit),
+    /// Keeps the call's siblings out.
+    Reentry(OwnedSemaphorePermit),
 }
 
-pub(super) struct View {
-    pub(super) client: Client,
-    /// The paths as written. Empty for a scope, which only passes its chain on.
-    pub(super) written: PerPath<Arc<str>>,
-    pub(super) slots: PerPath<Slot>,
-    outer: Option<Arc<View>>,
-    /// For a scope, in place of `outer`: all the views of the chains that it has joined, innermost first.
-    joined: Vec<Arc<View>>,
-    pub(super) on_lost: OnLost,
-    /// `hold_at_most`, and when it is reached.
-    limit: Option<(Duration, Moment)>,
-    overrun: AtomicBool,
-    ended: AtomicBool,
-    /// Raised when one of those two is set. Made for the first listener, which a short body never has.
-    signal: Mutex<Option<Signal>>,
-    pub(super) entry: Weak<Entry>,
-}
-
-impl View {
-    /// This view and all around it, innermost first.
-    pub(super) fn chain(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
-        let (mut next, mut joined) = (Some(self), [].iter());
-        std::iter::from_fn(move || {
-            let Some(view) = next else { return joined.next() };
-            (next, joined) = (view.outer.as_ref(), view.joined.iter());
-            Some(view)
-        })
-    }
-
-    pub(super) fn has_ended(&self) -> bool {
-        self.ended.load(Ordering::Acquire)
-    }
-
-    /// Why the body must not go on. With `strict`, its own `on_lost` does not excuse a loss.
-    pub(super) fn trouble(self: &Arc<Self>, strict: bool) -> Option<LockError> {
-        let own_now = self.now();
-        for view in self.chain() {
-            let now = if view.client.is(&self.client) { own_now } else { view.now() };
-            if (view.on_lost == OnLost::Cancel || (strict && Arc::ptr_eq(view, self)))
-                && let Some(lost) = view.slots.iter().find(|slot| slot.claim.loss(now).is_some())
-            {
-                return lost.loss(now);
-            } else if let Some((limit, at)) = view.limit
-                && (now >= at || view.overrun.load(Ordering::Acquire))
-            {
-                let message = format!("held for longer than `hold_at_most` ({limit:?})");
-                return Some(LockError::new(ErrorKind::Overrun, message).at(view.written.first()?));
-            }
-        }
-        None
-    }
-
-    fn now(&self) -> Moment {
-        self.client.0.hub.clock.now()
-    }
-
-    fn announce(&self) {
-        let signal = lock(&self.signal).clone();
-        signal.inspect(Signal::raise);
-    }
-
-    /// Listeners for all that can change [`Self::trouble`]: of this entry alone, or of its outer ones too.
-    pub(super) fn listeners(self: &Arc<Self>, with_outer: bool) -> Vec<Listener> {
-        let views = self.chain().take(if with_outer { usize::MAX } else { 1 });
-        let listeners = views.flat_map(|view| {
-            let own = lock(&view.signal).get_or_insert_default().listener();
-            view.slots.iter().map(|slot| slot.claim.signal.listener()).chain([own])
-        });
-        listeners.collect()
-    }
-
-    pub(super) fn taint(self: &Arc<Self>) {
-        self.chain().flat_map(|view| &view.slots).for_each(|slot| slot.claim.taint());
-    }
-}
-
-/// The alarm of `hold_at_most`.
-impl Wake for View {
-    fn wake(self: Arc<Self>) {
-        self.overrun.store(true, Ordering::Release);
-        self.announce();
-    }
-}
-
+/// One link of a chain: a granted call, or a stand-in for a call of another chain that a scope has joined to this one.
 pub(super) struct Entry {
     pub(super) view: Arc<View>,
-    _alarm: Option<Alarm>,
-    /// Dropped before the entries around it: inner locks go first.
-    pub(super) holds: PerPath<Hold>,
-    _outer: Chain,
-    _joined: Vec<Arc<Entry>>,
+    overrun_alarm: Option<Alarm>,
+    holds: PerPath<Hold>,
+    stands_for: Option<Arc<Entry>>,
+    outer: Chain,
 }
 
 impl Entry {
+    /// The entry of a granted call. It takes the written paths out of `lock`.
     pub(super) fn new(
-        client: Client,
-        plan: Plan,
-        slots: PerPath<Slot>,
+        client: Arc<Handle>,
+        lock: &mut Lock,
+        keeper: Keeper,
+        paths: PerPath<HeldPath>,
         holds: PerPath<Hold>,
         outer: Chain,
     ) -> Arc<Self> {
-        Self::build(client, plan, slots, holds, outer, Vec::new())
+        let entry = Arc::new_cyclic(|entry| {
+            let outer_view = outer.as_ref().map(|outer| outer.view.clone());
+            let view = Arc::new(View::new(client, lock, keeper, paths, outer_view, entry.clone()));
+            let overrun_alarm =
+                lock.hold_at_most.map(|limit| view.client.engine.clock.alarm(limit, &view.clone().into()));
+            Self { view, overrun_alarm, holds, stands_for: None, outer }
+        });
+        #[cfg(feature = "testing")]
+        if let Some(log) = entry.view.client.grant_log() {
+            for node in entry.view.own_nodes() {
+                log.granted(&node.path, node.token);
+            }
+        }
+        entry
     }
 
-    #[inline]
-    fn build(
-        client: Client,
-        plan: Plan,
-        slots: PerPath<Slot>,
-        holds: PerPath<Hold>,
-        outer: Chain,
-        joined: Vec<Arc<Self>>,
-    ) -> Arc<Self> {
-        Arc::new_cyclic(|entry| {
-            let view = Arc::new(View {
-                limit: plan.hold_at_most.map(|limit| (limit, client.0.hub.clock.now() + limit)),
-                client,
-                written: plan.paths,
-                slots,
-                outer: outer.as_ref().map(|entry| entry.view.clone()),
-                joined: joined.iter().map(|entry| entry.view.clone()).collect(),
-                on_lost: plan.on_lost,
-                overrun: AtomicBool::new(false),
-                ended: AtomicBool::new(false),
-                signal: Mutex::new(None),
-                entry: entry.clone(),
-            });
-            let alarm = view.limit.map(|(limit, _)| view.client.0.hub.clock.alarm(limit, &view.clone().into()));
-            Self { view, _alarm: alarm, holds, _outer: outer, _joined: joined }
-        })
+    /// The chain for a scoped future: the caller's chain, and inside it those calls of this chain that it lacks.
+    pub(super) fn joined_to(self: Arc<Self>, caller: Chain) -> Arc<Self> {
+        let Some(caller) = caller else { return self };
+        let mut missing = Vec::new();
+        let mut next = Some(&self);
+        while let Some(link) = next {
+            let call = link.stands_for.as_ref().unwrap_or(link);
+            if !caller.view.contains(&call.view) {
+                missing.push(call.clone());
+            } else if link.stands_for.is_none() {
+                // A chain that has a call also has all the calls around that one.
+                break;
+            }
+            next = link.outer.as_ref();
+        }
+        missing.into_iter().rev().fold(caller, Self::stand_in)
     }
 
-    /// An entry for a scoped future. It joins the chain of the caller, and that of `self` where the two differ.
-    pub(super) fn scope(self: &Arc<Self>) -> Arc<Self> {
-        let caller = current();
-        let callers: Vec<_> = caller.iter().flat_map(|entry| entry.view.chain()).collect();
-        let own = self.view.chain().filter(|view| !callers.iter().any(|known| Arc::ptr_eq(known, view)));
-        // A scope holds nothing, and a task that scopes its successor must not pile them up.
-        let holding = own.chain(callers.iter().copied()).filter(|view| !view.slots.is_empty());
-        let joined = holding.filter_map(|view| view.entry.upgrade()).collect();
-        Self::build(self.view.client.clone(), Plan::default(), PerPath::new(), PerPath::new(), None, joined)
+    fn stand_in(outer: Arc<Self>, call: Arc<Self>) -> Arc<Self> {
+        let view = Arc::new(View::stand_in(call.view.clone(), outer.view.clone()));
+        Arc::new(Self { view, overrun_alarm: None, holds: PerPath::new(), stands_for: Some(call), outer: Some(outer) })
     }
 }
 
 impl Drop for Entry {
-    /// Handles learn that the lock is over before the fields' destructors let anybody else have it.
     fn drop(&mut self) {
-        self.view.ended.store(true, Ordering::Release);
-        self.view.announce();
+        // Handles learn that the lock is over before anybody else can have it, and inner locks go before outer ones.
+        self.view.end();
+        #[cfg(feature = "testing")]
+        if let Some(log) = self.view.client.grant_log() {
+            for node in self.view.own_nodes() {
+                log.released(&node.path, node.token);
+            }
+        }
+        self.overrun_alarm = None;
+        self.holds.clear();
+        drop_without_recursion(self, |entry| [entry.outer.take(), entry.stands_for.take()]);
+    }
+}
+
+/// Drops the links that only `first` keeps alive in a loop, since a long chain would overflow the stack otherwise.
+///
+/// `detach` takes a link's references to other links. They are dropped last to first.
+pub(super) fn drop_without_recursion<T>(first: &mut T, detach: impl Fn(&mut T) -> [Option<Arc<T>>; 2]) {
+    let mut pending: SmallVec<[Arc<T>; 2]> = detach(first).into_iter().flatten().collect();
+    while let Some(link) = pending.pop() {
+        if let Some(mut link) = Arc::into_inner(link) {
+            pending.extend(detach(&mut link).into_iter().flatten());
+        }
     }
 }

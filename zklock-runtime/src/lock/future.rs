@@ -8,59 +8,59 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use pin_project_lite::pin_project;
 
-use super::acquire::Acquire;
+use super::call::{Call, Keeper};
 use super::holding::Holding;
-use super::plan::Plan;
-use crate::client::Client;
-use crate::error::{ErrorKind, LockError};
+use super::{Lock, note_enclosing_body};
+use crate::error::LockError;
 
 /// A body's value, and its lock, which is still held.
-type Finished<T> = Result<(T, Option<Holding>), LockError>;
-
-enum Stage {
-    Acquiring(Acquire),
-    Running(Holding),
-    Failed(LockError),
-    Done,
-}
+pub(super) type Finished<T> = Result<(T, Holding), LockError>;
 
 pin_project! {
     /// Takes the lock, runs the body, and releases.
     #[must_use = "futures do nothing unless they are awaited"]
     pub struct Locked<F> {
-        // Declared first, so that it is destroyed before `stage` releases the lock.
+        // Declared first, so that it is destroyed before `call` releases the lock.
         #[pin]
         body: Option<F>,
-        stage: Stage,
+        call: Call,
     }
 }
 
 impl<F: Future> Locked<F> {
-    pub(crate) fn new(client: Result<Client, LockError>, plan: Plan, body: F) -> Self {
-        Self { body: Some(body), stage: Stage::Acquiring(Acquire::new(client, plan, false)) }
+    pub(crate) fn new(lock: Lock, body: F) -> Self {
+        Self { body: Some(body), call: Call::Unstarted(lock) }
     }
 
     pub(super) fn scoped(holding: Result<Holding, LockError>, body: F) -> Self {
-        Self { body: Some(body), stage: holding.map_or_else(Stage::Failed, Stage::Running) }
+        Self { body: Some(body), call: holding.map_or_else(Call::Failed, Call::Holding) }
+    }
+
+    pub(super) fn call(self: Pin<&mut Self>) -> &mut Call {
+        self.project().call
+    }
+
+    /// Fails a granted call before its body has started. The next poll reports `error`.
+    pub(super) fn turn_away(self: Pin<&mut Self>, error: LockError) {
+        let mut this = self.project();
+        this.body.set(None);
+        if let Call::Holding(holding) = this.call {
+            *this.call = Call::Failed(holding.end_with(error));
+        }
     }
 
     /// Ready once the body is destroyed.
-    fn poll_body(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Finished<F::Output>> {
+    pub(super) fn poll_body(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Finished<F::Output>> {
         let mut this = self.project();
-        if let Stage::Acquiring(acquire) = this.stage {
-            *this.stage = ready!(acquire.poll(cx)).map_or_else(Stage::Failed, Stage::Running);
-        }
-        let outcome = match (&mut *this.stage, this.body.as_mut().as_pin_mut()) {
-            (Stage::Running(holding), Some(body)) => ready!(holding.poll(body, cx)),
-            (Stage::Failed(error), _) => Err(error.clone()),
+        ready!(this.call.poll_wait(Keeper::Body, cx));
+        let outcome = match (&mut *this.call, this.body.as_mut().as_pin_mut()) {
+            (Call::Holding(holding), Some(body)) => ready!(holding.poll(body, cx)),
+            (Call::Failed(error), _) => Err(error.clone()),
             _ => return Poll::Pending,
         };
         this.body.set(None);
-        let holding = match std::mem::replace(this.stage, Stage::Done) {
-            Stage::Running(holding) => Some(holding),
-            _ => None,
-        };
-        Poll::Ready(outcome.map(|value| (value, holding)))
+        let holding = ready!(this.call.finish());
+        Poll::Ready(outcome.and_then(|value| Ok((value, holding?))).map_err(note_enclosing_body))
     }
 }
 
@@ -83,11 +83,8 @@ pin_project! {
 }
 
 impl<F: Future> Confirmed<F> {
-    pub(crate) fn new(client: Result<Client, LockError>, plan: Plan, body: F) -> Self {
-        let conflict =
-            || LockError::new(ErrorKind::Config, "a batched lock shares its node, so it cannot confirm a release");
-        let client = client.and_then(|client| if plan.batched { Err(conflict()) } else { Ok(client) });
-        Self { locked: Locked::new(client, plan, body), releasing: None }
+    pub(crate) fn new(lock: Lock, body: F) -> Self {
+        Self { locked: Locked::new(lock.for_confirmed_release(), body), releasing: None }
     }
 }
 
@@ -98,10 +95,10 @@ impl<F: Future> Future for Confirmed<F> {
         let this = self.project();
         let (value, mut release) = match this.releasing.take() {
             Some(releasing) => releasing,
-            None => match ready!(this.locked.poll_body(cx))? {
-                (value, Some(holding)) => (Box::new(value), holding.release().boxed()),
-                (value, None) => return Poll::Ready(Ok(value)),
-            },
+            None => {
+                let (value, holding) = ready!(this.locked.poll_body(cx))?;
+                (Box::new(value), holding.release().boxed())
+            }
         };
         if release.poll_unpin(cx).is_pending() {
             *this.releasing = Some((value, release));

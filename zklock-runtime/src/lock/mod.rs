@@ -1,192 +1,85 @@
 //! Locks as callers see them: the handle, the futures that wrap a body, guards, and reentrancy.
+//!
+//! A call passes through these types. The attribute and the methods of [`Lock`] take the same way.
+//!
+//! ```text
+//! Lock         What is asked for: the client, the paths and the options.                    builder.rs
+//! Locked<F>    The future. It owns the body and a Call, and drops them in that order.       future.rs
+//! Call         The call's state: unstarted, waiting, holding, failed or done.               call.rs
+//!  |
+//!  |- Waiting  The deadline, which ends the wait even if nobody polls the call.             waiting.rs
+//!  |   Attempt Takes the paths in byte order: it queues in the engine, or re-enters.        attempt/
+//!  |
+//!  `- Holding  Polls the body, and checks before and after each poll that it may go on.     holding.rs
+//!      Entry   Keeps the locks. Dropping the last reference to it releases them.            chain.rs
+//!      View    Describes the locks without keeping them: one HeldPath for each path.        view.rs
+//! ```
+//!
+//! Only `Locked` is generic, so each annotated function adds little code. A [`LockGuard`] is a `Holding` with no body,
+//! and a [`HeldLock`] is one path of a `View`. The other ways to run a body wrap `Locked`: `Confirmed` waits for the
+//! release, `ToCompletion` moves the call to a task when its caller is dropped, and `blocking.rs` polls it on a
+//! parked thread, which `pooled.rs` takes from tokio's blocking pool. `once/` adds a stage on each side of the body,
+//! for the calls that use a mark.
+//!
+//! # The call chain
+//!
+//! Each entry points to the entry in whose body its call began, and keeps that one alive. This list is the *call
+//! chain*. While a body is polled, a thread-local names its entry, which is how a nested call finds the locks that it
+//! may re-enter. A scoped future, or a body that outlives its caller, carries the chain to another task.
+//!
+//! Most chains hold a few paths, and are simply walked. A long one keeps a summary (`summary.rs`), so that the cost of a
+//! call does not grow with the chain.
+//!
+//! # Mutexes
+//!
+//! No application code runs under a mutex of this module. That includes waking, cloning or dropping a task's waker,
+//! and any call into the engine, which wakes tasks and logs.
 
-mod acquire;
 mod attempt;
+mod blocking;
+mod builder;
+mod call;
 mod chain;
+mod completion;
+mod deadlock;
 mod future;
 mod guard;
 mod held;
+mod held_path;
 mod holding;
-mod participants;
-mod plan;
+mod lookahead;
+mod once;
+mod oversight;
+mod persistent_map;
+mod pooled;
+mod relay;
+mod run;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod view;
+mod waiting;
 
-use std::future::Future;
-use std::time::Duration;
-
-use self::acquire::Acquire;
+pub(crate) use self::blocking::block_on;
+pub use self::builder::{Lock, OnLost};
+pub(crate) use self::chain::note_enclosing_body;
+#[cfg(feature = "testing")]
+pub(crate) use self::chain::test_client_of_chain;
+#[cfg(test)]
+pub(crate) use self::completion::Executor;
+pub(crate) use self::completion::{CallersRuntime, ToCompletion};
 pub(crate) use self::future::{Confirmed, Locked};
 pub use self::guard::LockGuard;
-pub use self::held::{FencingToken, HeldLock, current};
-pub(crate) use self::participants::locks_under;
-pub use self::participants::{LockKind, LockStatus, Participant};
-#[cfg(feature = "testing")]
-pub(crate) use self::participants::{Sighting, rank};
-pub use self::plan::OnLost;
-#[cfg(feature = "testing")]
-pub(crate) use self::plan::{GATE, LEASES};
-pub(crate) use self::plan::{Plan, Wait};
-use crate::client::Client;
-use crate::error::LockError;
-use crate::path;
-use crate::queue::Kind;
+pub use self::held::{HeldLock, current};
+pub use self::once::{Mark, Once, Outcome};
+pub(crate) use self::once::{Marked, MarkedToCompletion};
 
-/// A lock on paths that are known only at run time, with the options of [`distributed_lock`](crate::distributed_lock).
-///
-/// Use the attribute where a whole function is the critical section. This handle holds nothing by itself, and can be
-/// used any number of times, from any number of tasks.
-///
-/// # Cancel safety
-///
-/// Every future here can be dropped at any point. Its place in the queue, or its lock, is then released.
-///
-/// # Examples
-///
-/// ```no_run
-/// # async fn example(id: u64) -> Result<(), zklock_runtime::LockError> {
-/// use std::time::Duration;
-///
-/// let lock = zklock_runtime::client("default")?.lock(format!("/accounts/{id}")).timeout(Duration::from_secs(5));
-/// let answer = lock.run(async { 42 }).await?;
-/// # Ok(()) }
-/// ```
-#[derive(Clone, Debug)]
-#[must_use = "a handle takes no lock until it is run or acquired"]
-pub struct Lock {
-    client: Client,
-    plan: Plan,
-}
+/// One item for each path. Most calls have one path, and then this needs no allocation.
+type PerPath<T> = smallvec::SmallVec<[T; 1]>;
 
-impl Lock {
-    pub(crate) fn new(client: Client, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let mut plan = Plan::default();
-        paths.into_iter().for_each(|path| plan.add_path(path::parse(path.as_ref())));
-        Self { client, plan }
-    }
-
-    /// One deadline for connecting, retrying and queueing, not for the body. Zero tries once.
-    ///
-    /// Without it the client's `default_timeout` applies, and without that there is no limit.
-    pub fn timeout(mut self, limit: Duration) -> Self {
-        self.plan.wait = Some(Wait::AtMost(limit));
-        self
-    }
-
-    /// Waits for a holder without limit, whatever the client's `default_timeout`.
-    pub fn wait_forever(mut self) -> Self {
-        self.plan.wait = Some(Wait::Forever);
-        self
-    }
-
-    /// Makes it the shared side of a read-write lock.
-    pub fn read(mut self) -> Self {
-        self.plan.kind = Kind::Read;
-        self
-    }
-
-    /// Makes it the exclusive side of a read-write lock.
-    pub fn write(mut self) -> Self {
-        self.plan.kind = Kind::Write;
-        self
-    }
-
-    /// Makes it a semaphore. The limit is not stored, so all users of the path must give the same one.
-    pub fn permits(mut self, permits: u32) -> Self {
-        self.plan.kind = Kind::Permit(permits);
-        self
-    }
-
-    /// Lets the callers in this process share a node for about 10 ms at a time. Only for a mutex on one path.
-    pub fn batched(mut self) -> Self {
-        self.plan.batched = true;
-        self
-    }
-
-    /// With `false`, this call fails with `WouldDeadlock` if its call chain holds the lock already.
-    pub fn reentrant(mut self, reentrant: bool) -> Self {
-        self.plan.reentrant = reentrant;
-        self
-    }
-
-    /// What happens to the body, and to its scoped futures, when the lock is lost.
-    pub fn on_lost(mut self, on_lost: OnLost) -> Self {
-        self.plan.on_lost = on_lost;
-        self
-    }
-
-    /// Drops the body that long after the grant, and fails with `Overrun`. A guard is only told.
-    pub fn hold_at_most(mut self, limit: Duration) -> Self {
-        self.plan.hold_at_most = Some(limit);
-        self
-    }
-
-    /// The `template` of this lock's spans and metrics, such as `"/accounts/<id>"`. The default is `"unlabelled"`.
-    pub fn label(mut self, template: &'static str) -> Self {
-        self.plan.template = template;
-        self
-    }
-
-    /// Runs `body` under the lock, as the attribute does.
-    ///
-    /// # Errors
-    ///
-    /// Any [`ErrorKind`](crate::ErrorKind). Only after `Lost` and `Overrun` can the body have started.
-    pub fn run<F: Future>(&self, body: F) -> impl Future<Output = Result<F::Output, LockError>> + use<F> {
-        Locked::new(Ok(self.client.clone()), self.plan.clone(), body)
-    }
-
-    /// Like [`run`](Self::run), but then waits until the server has deleted the node, for at most `connect_timeout`.
-    ///
-    /// # Errors
-    ///
-    /// As `run`. A release that is not confirmed in time is no error, and goes on in the background.
-    pub fn run_confirmed<F: Future>(&self, body: F) -> impl Future<Output = Result<F::Output, LockError>> + use<F> {
-        Confirmed::new(Ok(self.client.clone()), self.plan.clone(), body)
-    }
-
-    /// Waits for the lock, within the [`timeout`](Self::timeout), and keeps it until the guard is dropped.
-    ///
-    /// # Errors
-    ///
-    /// As [`run`](Self::run).
-    pub fn acquire(&self) -> impl Future<Output = Result<LockGuard, LockError>> + Send + use<> {
-        let mut acquire = Acquire::new(Ok(self.client.clone()), self.plan.clone(), true);
-        std::future::poll_fn(move |cx| acquire.poll(cx).map_ok(LockGuard::new))
-    }
-
-    /// [`acquire`](Self::acquire) with a timeout of zero.
-    ///
-    /// # Errors
-    ///
-    /// `Timeout` if somebody is in the way, and otherwise as [`run`](Self::run).
-    pub fn try_acquire(&self) -> impl Future<Output = Result<LockGuard, LockError>> + Send + use<> {
-        self.clone().timeout(Duration::ZERO).acquire()
-    }
-
-    /// The holders and then the waiters, of every kind and client; for several paths, one path after the other.
-    ///
-    /// # Errors
-    ///
-    /// `InvalidPath`, `Denied`, or `Unavailable` after `connect_timeout`.
-    pub async fn participants(&self) -> Result<Vec<Participant>, LockError> {
-        self.plan.validate()?;
-        let mut all = Vec::new();
-        for path in &self.plan.paths {
-            all.extend(participants::participants(&self.client, path).await?);
-        }
-        Ok(all)
-    }
-
-    /// Asks the present holders to let go, and gives how many were asked. They are free to ignore it.
-    ///
-    /// # Errors
-    ///
-    /// As [`participants`](Self::participants).
-    pub async fn revoke(&self) -> Result<usize, LockError> {
-        self.plan.validate()?;
-        let mut asked = 0;
-        for path in &self.plan.paths {
-            asked += participants::revoke(&self.client, path).await?;
-        }
-        Ok(asked)
-    }
+/// Marks one unit of the work that could grow with a chain. Tests count these in place of measuring time.
+#[inline]
+fn count_step() {
+    #[cfg(test)]
+    tests::STEPS.set(tests::STEPS.get() + 1);
 }

@@ -1,63 +1,91 @@
-//! The simulated applications: random calls of every kind, and a Curator client that downgrades.
+//! The simulated applications: random calls of every kind.
 
-use std::cell::Cell;
-use std::pin::pin;
+use std::cell::{Cell, RefCell};
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use futures_util::future::{join, poll_immediate};
+use futures_util::future::{Either, join, poll_immediate, select};
 
-use super::ledger::Stay;
-use super::{Stage, Weather, millis};
-use crate::clock::Clock;
-use crate::queue::{Contender, Kind};
-use crate::store::{Reply, Request};
-use crate::{Client, ErrorKind, HeldLock, Lock, LockError, current};
+use super::ensemble::History;
+use super::executor::Executor;
+use super::ledger::{Ledger, Stay};
+use super::millis;
+use super::process::Runtime;
+use super::weather::Weather;
+use super::world::{HORIZON, World};
+use crate::engine::clock::Clock;
+use crate::lock::{self, Locked, ToCompletion};
+use crate::names::Kind;
+use crate::{ErrorKind, HeldLock, Lock, LockError, current};
 
-const READ_WRITE: &str = "/app/rw";
-/// The owner of the Curator client's nodes. It has no link, and never expires.
-const RIVAL: i64 = -1;
+pub(super) const READ_WRITE_PATH: &str = "/app/rw";
+/// What the ledger counts if the first process has shut down while its callers were at work.
+pub(super) const EARLY_SHUTDOWN: &str = "early shutdown";
 
-#[derive(Clone, Copy)]
-enum Shape {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shape {
     Fifo,
     Batched,
     List,
     ManyKeys,
     ReadWrite,
     Semaphore,
+    /// A mutex that a body takes. Nothing is locked inside it, so no deadlock can arise.
+    Nested,
 }
 
-/// Gives whether a Curator client takes part.
-pub(super) fn spawn(stage: &Stage, clients: &[Client], rng: &mut Rng) -> bool {
+/// Starts callers in the world's processes. Gives the shapes of call that they choose from.
+pub(super) fn spawn(world: &World, ledger: &Rc<RefCell<Ledger>>, weather: Weather, rng: &mut Rng) -> Vec<Shape> {
     // Few shapes in one schedule make for more contention.
     let all = [Shape::Fifo, Shape::Batched, Shape::List, Shape::ManyKeys, Shape::ReadWrite, Shape::Semaphore];
-    let shapes: Vec<_> = (0..rng.usize(1..4)).map(|_| all[rng.usize(..all.len())]).collect();
-    let callers = if rng.u8(..12) == 0 { 40 } else { rng.usize(2..10) };
+    let mut shapes: Vec<_> = (0..rng.usize(1..4)).map(|_| all[rng.usize(..all.len())]).collect();
+    let (callers, processes) = match rng.u8(..16) {
+        0 => (40, world.processes.len()),
+        // A process that is busy on many paths puts its operations into multis.
+        1 => {
+            shapes.extend([Shape::ManyKeys; 4]);
+            (50, world.processes.len().min(2))
+        }
+        _ => (rng.usize(2..10), world.processes.len()),
+    };
+    let shutdown = Rc::new(Cell::new(if rng.u8(..3) == 0 { Shutdown::Planned } else { Shutdown::AtTheEnd }));
     for _ in 0..callers {
-        let process = rng.usize(..clients.len());
-        let caller = Caller { stage: stage.clone(), client: clients[process].clone(), process };
+        let process = rng.usize(..processes);
+        let runtime = &world.processes[process].runtime;
+        let history = world.ensemble.history.clone();
+        let shutdown = if process == 0 { shutdown.clone() } else { Rc::new(Cell::new(Shutdown::AtTheEnd)) };
+        let caller = Caller { process, runtime: runtime.clone(), weather, ledger: ledger.clone(), history, shutdown };
         let (shapes, mut rng) = (shapes.clone(), rng.fork());
-        stage.executor.spawn(true, async move {
+        runtime.executor.spawn_cancellable(async move {
             for _ in 0..rng.usize(1..4) {
-                caller.pause(&mut rng).await;
-                caller.call(shapes[rng.usize(..shapes.len())], rng.fork()).await;
+                caller.dawdle(&mut rng).await;
+                caller.call(shapes[rng.usize(..shapes.len())], &[], rng.fork()).await;
             }
         });
     }
-    let has_rival = stage.weather < Weather::Sabotage && shapes.iter().any(|shape| matches!(shape, Shape::ReadWrite));
-    if has_rival {
-        stage.executor.spawn(false, downgrade(stage.clone(), rng.fork()));
-    }
-    has_rival
+    shapes
+}
+
+/// When a process shuts its client down. Only the first process may do so while its callers are at work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shutdown {
+    AtTheEnd,
+    /// Around the time of its first nested call.
+    Planned,
+    Scheduled,
+    Begun,
 }
 
 #[derive(Clone)]
 struct Caller {
-    stage: Stage,
-    client: Client,
     process: usize,
+    runtime: Runtime,
+    weather: Weather,
+    ledger: Rc<RefCell<Ledger>>,
+    history: Rc<RefCell<History>>,
+    shutdown: Rc<Cell<Shutdown>>,
 }
 
 struct Call {
@@ -66,44 +94,76 @@ struct Call {
     kind: Kind,
     batched: bool,
     number: u64,
+    /// How many pauses the process had had when the call began.
+    earlier_pauses: u64,
+    /// The stays of the body that makes this call. They last as long as this call's body, which may outlive that one.
+    outer_stays: Vec<Rc<Stay>>,
 }
 
 impl Caller {
-    async fn pause(&self, rng: &mut Rng) {
-        match rng.u8(..if self.stage.weather >= Weather::Outages { 12 } else { 30 }) {
-            0 => self.stage.clock.sleep(millis(rng.u64(..5000))).await,
+    async fn dawdle(&self, rng: &mut Rng) {
+        match rng.u8(..if self.weather >= Weather::Outages { 12 } else { 30 }) {
+            0 => self.runtime.clock.sleep(millis(rng.u64(..5000))).await,
             1..5 => {}
-            _ => self.stage.clock.sleep(Duration::from_micros(rng.u64(..8000))).await,
+            _ => self.runtime.clock.sleep(Duration::from_micros(rng.u64(..8000))).await,
         }
     }
 
-    fn plan(&self, shape: Shape, rng: &mut Rng) -> Call {
+    fn is_shutting_down(&self) -> bool {
+        self.shutdown.get() == Shutdown::Begun
+    }
+
+    fn schedule_planned_shutdown(&self, mut rng: Rng) {
+        if self.shutdown.get() != Shutdown::Planned {
+            return;
+        }
+        self.shutdown.set(Shutdown::Scheduled);
+        let caller = self.clone();
+        self.runtime.executor.spawn(async move {
+            caller.dawdle(&mut rng).await;
+            caller.shutdown.set(Shutdown::Begun);
+            caller.ledger.borrow_mut().count(EARLY_SHUTDOWN);
+            caller.runtime.client.shutdown(HORIZON).await.unwrap();
+        });
+    }
+
+    fn was_paused(&self, call: &Call) -> bool {
+        self.runtime.pauses.count.get() > call.earlier_pauses
+    }
+
+    fn plan(&self, shape: Shape, outer_stays: &[Rc<Stay>], rng: &mut Rng) -> Call {
         let mut mutex = || format!("/app/m/{}", rng.u8(..3) / 2);
         let (paths, kind) = match shape {
             Shape::Fifo | Shape::Batched => (vec![mutex()], Kind::Mutex),
             Shape::List => (vec![mutex(), mutex()], Kind::Mutex),
             Shape::ManyKeys => (vec![format!("/app/k/{}", rng.u8(..60))], Kind::Mutex),
-            Shape::ReadWrite => (vec![READ_WRITE.into()], if rng.bool() { Kind::Read } else { Kind::Write }),
+            Shape::ReadWrite => (vec![READ_WRITE_PATH.into()], if rng.bool() { Kind::Read } else { Kind::Write }),
             Shape::Semaphore => (vec!["/app/pool".into()], Kind::Permit(2)),
+            Shape::Nested => (vec![format!("/app/nested/{}", rng.u8(..2))], Kind::Mutex),
         };
-        let (lock, batched) = (self.client.lock_all(&paths), matches!(shape, Shape::Batched));
+        let (lock, batched) = (self.runtime.client.lock_all(&paths), matches!(shape, Shape::Batched));
         let lock = match kind {
             Kind::Mutex if batched => lock.batched(),
             Kind::Mutex => lock,
             Kind::Read => lock.read(),
             Kind::Write => lock.write(),
             Kind::Permit(permits) => lock.permits(permits),
+            Kind::Notice => unreachable!("no call asks for a notice"),
         };
-        Call { lock, paths, kind, batched, number: self.stage.ledger.borrow_mut().next_call() }
+        let (number, earlier_pauses) = (self.ledger.borrow_mut().next_call(), self.runtime.pauses.count.get());
+        Call { lock, paths, kind, batched, number, earlier_pauses, outer_stays: outer_stays.to_vec() }
     }
 
-    async fn call(&self, shape: Shape, mut rng: Rng) {
-        let call = self.plan(shape, &mut rng);
+    async fn call(&self, shape: Shape, outer_stays: &[Rc<Stay>], mut rng: Rng) {
+        let call = Rc::new(self.plan(shape, outer_stays, &mut rng));
+        if shape == Shape::Nested && self.is_shutting_down() {
+            self.ledger.borrow_mut().count("nested call in a shutdown");
+        }
         let timeout = [None, None, Some(0), Some(rng.u64(1..30)), Some(3000)][rng.usize(..5)].map(millis);
         let lock = timeout.into_iter().fold(call.lock.clone(), Lock::timeout);
         let lock = if rng.u8(..12) == 0 { lock.hold_at_most(millis(4)) } else { lock };
         let body = self.body(&call, rng.fork());
-        let start = self.stage.clock.now();
+        let start = self.runtime.clock.now();
         let result = match rng.u8(..10) {
             0 if !call.batched => lock.run_confirmed(body).await,
             1 => self.with_guard(&lock, body).await,
@@ -111,81 +171,124 @@ impl Caller {
                 // Polled once and then neglected, it must not keep the others waiting beyond its deadline.
                 let mut neglected = pin!(lock.acquire());
                 if poll_immediate(&mut neglected).await.is_none() {
-                    self.stage.clock.sleep(millis(4100)).await;
-                    assert!(poll_immediate(neglected).await.is_some_and(|late| late.is_err()));
+                    self.runtime.clock.sleep(millis(4100)).await;
+                    assert!(
+                        poll_immediate(neglected).await.is_some_and(|late| late.is_err()) || self.was_paused(&call)
+                    );
                 }
                 return;
             }
+            3..6 => self.to_completion(lock, call.clone(), rng.fork()).await,
             _ => lock.run(body).await,
         };
         let Err(error) = result else { return };
-        let stormy = self.stage.weather >= Weather::Outages;
-        let waited = self.stage.clock.now().since(start);
+        assert_eq!(error.any_body_started(), error.body_started() || shape == Shape::Nested, "{error}");
+        let stormy = self.weather >= Weather::Outages;
+        let waited = self.runtime.clock.now().since(start);
+        let is_on_time = |limit| limit == waited || (limit < waited && self.was_paused(&call));
         match error.kind() {
             ErrorKind::Overrun => {}
             ErrorKind::Lost => assert!(stormy, "{error}"),
-            ErrorKind::Timeout => assert!(timeout.is_some_and(|limit| limit == waited || limit.is_zero()), "{error}"),
-            ErrorKind::Unavailable => assert!(stormy || timeout.is_some_and(|limit| limit == waited), "{error}"),
+            ErrorKind::Timeout => assert!(timeout.is_some_and(|limit| is_on_time(limit) || limit.is_zero()), "{error}"),
+            ErrorKind::Unavailable => {
+                assert!(stormy || timeout.is_some_and(is_on_time), "{error}, after {waited:?} of {timeout:?}")
+            }
+            ErrorKind::Shutdown => assert!(self.is_shutting_down() && shape != Shape::Nested, "{error}"),
             _ => panic!("{error}"),
         }
-        self.stage.ledger.borrow_mut().count(&format!("{:?}", error.kind()));
+        self.ledger.borrow_mut().count(&format!("{:?}", error.kind()));
     }
 
     async fn with_guard(&self, lock: &Lock, body: impl Future<Output = ()>) -> Result<(), LockError> {
         let guard = lock.acquire().await?;
-        self.stage.ledger.borrow_mut().count("guard");
+        self.ledger.borrow_mut().count("guard");
         guard.scope(body).await?;
         guard.release().await;
         Ok(())
     }
 
-    async fn body(&self, call: &Call, mut rng: Rng) {
-        struct Unfinished<'a>(&'a Stage, Option<i64>);
+    async fn to_completion(&self, lock: Lock, call: Rc<Call>, mut rng: Rng) -> Result<(), LockError> {
+        /// Checks that only a loss or an overrun cuts the body short.
+        struct MustFinish(Option<HeldLock>);
+
+        impl Drop for MustFinish {
+            fn drop(&mut self) {
+                let is_held = self.0.as_ref().is_some_and(HeldLock::is_held);
+                assert!(!is_held || std::thread::panicking(), "{:?} was dropped with its caller", self.0);
+            }
+        }
+
+        let hangs_up_after = rng.bool().then(|| Duration::from_micros(rng.u64(..40_000)));
+        let caller = self.clone();
+        let body = async move {
+            let mut must_finish = MustFinish(current());
+            caller.body(&call, rng).await;
+            must_finish.0 = None;
+        };
+        let call = ToCompletion::new(lock, body, Detacher(self.runtime.executor.clone(), self.ledger.clone()));
+        let Some(delay) = hangs_up_after else { return call.await };
+        match select(call, pin!(self.runtime.clock.sleep(delay))).await {
+            Either::Left((outcome, _)) => outcome,
+            Either::Right(_) => Ok(()),
+        }
+    }
+
+    async fn body(&self, call: &Call, rng: Rng) {
+        struct Unfinished<'a>(&'a RefCell<Ledger>, Option<&'a Stay>);
 
         impl Drop for Unfinished<'_> {
             fn drop(&mut self) {
-                self.1.inspect(|token| self.0.ledger.borrow_mut().spoil(*token));
+                if let Some(stay) = self.1 {
+                    self.0.borrow_mut().note_cut_short(stay);
+                }
             }
         }
 
         let stays = self.enter(call);
-        let mut unfinished = Unfinished(&self.stage, Some(stays[0].token));
-        self.pause(&mut rng).await;
+        let mut unfinished = Unfinished(&self.ledger, Some(&stays[0]));
+        run_during(&call.outer_stays, run_during(&stays, self.work(call, &stays, rng))).await;
+        unfinished.1 = None;
+    }
+
+    async fn work(&self, call: &Call, stays: &[Rc<Stay>], mut rng: Rng) {
+        // A lease that a pause has made too long causes an overlap only if the body outlasts it.
+        if self.was_paused(call) && rng.u8(..3) == 0 {
+            self.runtime.clock.sleep(millis(2000)).await;
+        }
+        self.dawdle(&mut rng).await;
         match rng.u8(..8) {
             0 => {
                 let inside = Cell::new(false);
                 join(self.reenter(call, &inside, rng.fork()), self.reenter(call, &inside, rng.fork())).await;
             }
             1 => {
-                let (caller, stays, mut rng) = (self.clone(), stays.clone(), rng.fork());
-                let child = current().unwrap().scope(async move {
-                    let _stays = stays;
-                    caller.pause(&mut rng).await;
-                });
-                self.stage.ledger.borrow_mut().count("scope");
-                self.stage.executor.spawn(true, async { drop(child.await) });
+                let (caller, stays) = (self.clone(), stays.to_vec());
+                let child = current().unwrap().scope(async move { run_during(&stays, caller.dawdle(&mut rng)).await });
+                self.ledger.borrow_mut().count("scope");
+                self.runtime.executor.spawn_cancellable(async { drop(child.await) });
+            }
+            2 | 3 if call.outer_stays.is_empty() => {
+                self.schedule_planned_shutdown(rng.fork());
+                self.dawdle(&mut rng).await;
+                Box::pin(self.call(Shape::Nested, stays, rng)).await;
             }
             _ => {}
         }
-        unfinished.1 = None;
     }
 
     fn enter(&self, call: &Call) -> Vec<Rc<Stay>> {
-        let mut ledger = self.stage.ledger.borrow_mut();
+        let mut ledger = self.ledger.borrow_mut();
         let mut locks: Vec<_> = (0..call.paths.len()).map(|index| HeldLock::innermost(index).unwrap()).collect();
-        locks.dedup_by_key(|lock| lock.token());
+        locks.dedup_by(|lock, other| lock.path() == other.path());
         if locks.len() > 1 {
             ledger.count("list");
-        } else if self.stage.weather <= Weather::Resets && matches!(call.kind, Kind::Mutex | Kind::Write) {
+        } else if self.weather <= Weather::Resets && matches!(call.kind, Kind::Mutex | Kind::Write) {
             ledger.check_local_order(self.process, &call.paths[0], call.number);
         }
-        let stay = |lock: &HeldLock| Stay {
-            path: lock.path().into(),
-            kind: call.kind,
-            token: lock.token().into(),
-            batched: call.batched,
+        let stay = |lock: &HeldLock| {
+            Stay::new(lock.path(), call.kind, lock.token().into(), call.batched, self.runtime.pauses.clone())
         };
-        locks.iter().map(|lock| ledger.enter(stay(lock), &self.stage.network.borrow())).collect()
+        locks.iter().map(|lock| ledger.enter(stay(lock), &self.history.borrow().tree)).collect()
     }
 
     async fn reenter(&self, call: &Call, inside: &Cell<bool>, mut rng: Rng) {
@@ -193,42 +296,38 @@ impl Caller {
         let reentered = call.lock.run(async {
             assert_eq!(current().unwrap().token(), token);
             assert!(!inside.replace(true) || call.kind == Kind::Read, "sibling re-entries overlap");
-            self.pause(&mut rng).await;
+            self.dawdle(&mut rng).await;
             inside.set(false);
         });
         match reentered.await {
-            Ok(()) => self.stage.ledger.borrow_mut().count("re-entry"),
+            Ok(()) => self.ledger.borrow_mut().count("re-entry"),
             Err(error) => assert!(!current().unwrap().is_held(), "{error}"),
         }
     }
 }
 
-/// Curator 5.5: a writer takes the read lock under its write node's number, and then lets go of the write lock.
-async fn downgrade(stage: Stage, mut rng: Rng) {
-    let apply = |request| stage.network.borrow_mut().tree.apply(RIVAL, "curator", request);
-    stage.clock.sleep(millis(rng.u64(..30))).await;
-    let Ok(Reply::Created { sequence, zxid: Some(zxid) }) =
-        apply(Request::Create(format!("{READ_WRITE}/_c_rival-__WRIT__").into()))
-    else {
-        return;
-    };
-    let is_first =
-        |reply| matches!(reply, Ok(Reply::Children(all)) if Contender::in_order(&all)[0].sequence == sequence);
-    while !is_first(apply(Request::List(READ_WRITE.into(), None))) {
-        stage.clock.sleep(millis(20)).await;
-    }
-    let stay = Stay { path: READ_WRITE.into(), kind: Kind::Write, token: zxid, batched: false };
-    let writing = stage.ledger.borrow_mut().enter(stay, &stage.network.borrow());
-    stage.clock.sleep(millis(rng.u64(..20))).await;
+/// Lets a body that has lost its caller go on in its process's executor.
+struct Detacher(Executor, Rc<RefCell<Ledger>>);
 
-    let read_node = format!("{READ_WRITE}/_c_rival-__READ__{sequence:010}");
-    apply(Request::MakeDir { path: read_node.as_str().into(), persistent: true }).unwrap();
-    drop(writing);
-    let reading =
-        stage.ledger.borrow_mut().stay(Stay { path: READ_WRITE.into(), kind: Kind::Read, token: zxid, batched: false });
-    apply(Request::Delete(format!("{READ_WRITE}/_c_rival-__WRIT__{sequence:010}").into())).unwrap();
-    stage.ledger.borrow_mut().count("downgrade");
-    stage.clock.sleep(millis(rng.u64(..20))).await;
-    drop(reading);
-    apply(Request::Delete(read_node.into())).unwrap();
+impl<F: Future + 'static> lock::Executor<F> for Detacher {
+    fn follow_caller(&mut self) -> bool {
+        true
+    }
+
+    fn spawn(&mut self, call: Pin<Box<Locked<F>>>) {
+        self.1.borrow_mut().count("detached");
+        self.0.spawn(async { drop(call.await) });
+    }
+}
+
+/// Runs work that needs the stays' locks, and checks before each poll that none of them has passed on.
+async fn run_during(stays: &[Rc<Stay>], work: impl Future<Output = ()>) {
+    let mut work = pin!(work);
+    std::future::poll_fn(|cx| {
+        for stay in stays {
+            stay.assert_may_run();
+        }
+        work.as_mut().poll(cx)
+    })
+    .await;
 }

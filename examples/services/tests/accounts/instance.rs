@@ -1,8 +1,5 @@
 //! One running copy of the service, and requests to it.
 
-use std::path::Path;
-use std::process::Command;
-
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use zklock_tests::Worker;
@@ -12,30 +9,25 @@ pub(crate) struct Instance {
     pub(crate) http: Http,
 }
 
-impl Instance {
-    /// With `dir`'s `zklock.toml` and `accounts.db`.
-    pub(crate) async fn start(dir: &Path) -> Self {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_accounts"));
-        command.args(["127.0.0.1:0", "accounts.db"]).current_dir(dir);
-        let mut process = Worker::spawn(command.env_remove("ZKLOCK_CONFIG").env_remove("ZKLOCK_CONNECT"));
-        let http = Http(process.line().await.strip_prefix("listening on ").unwrap().to_owned());
-        Self { process, http }
-    }
-}
-
+/// An instance's address. Its methods give `None` if the connection failed.
 #[derive(Clone)]
-pub(crate) struct Http(String);
+pub(crate) struct Http(pub(crate) String);
+
+/// A request that has been sent.
+pub(crate) struct Request(TcpStream);
 
 impl Http {
-    /// The status and the body, or `None` if the connection failed.
-    pub(crate) async fn request(&self, method_and_path: &str, json: &str) -> Option<(u16, String)> {
+    async fn begin(&self, method_and_path: &str, json: &str) -> Option<Request> {
         let headers = "Host: localhost\r\nConnection: close\r\nContent-Type: application/json";
         let request =
             format!("{method_and_path} HTTP/1.1\r\n{headers}\r\nContent-Length: {}\r\n\r\n{json}", json.len());
-        let (mut stream, mut response) = (TcpStream::connect(&self.0).await.ok()?, String::new());
+        let mut stream = TcpStream::connect(&self.0).await.ok()?;
         stream.write_all(request.as_bytes()).await.ok()?;
-        stream.read_to_string(&mut response).await.ok()?;
-        Some((response.split(' ').nth(1)?.parse().ok()?, response.split_once("\r\n\r\n")?.1.to_owned()))
+        Some(Request(stream))
+    }
+
+    pub(crate) async fn request(&self, method_and_path: &str, json: &str) -> Option<(u16, String)> {
+        self.begin(method_and_path, json).await?.response().await
     }
 
     pub(crate) async fn status(&self, method_and_path: &str, json: &str) -> Option<u16> {
@@ -46,7 +38,26 @@ impl Http {
         self.status(&format!("PUT /accounts/{id}"), &format!(r#"{{"balance":{balance}}}"#)).await
     }
 
+    pub(crate) async fn begin_transfer(&self, from: u32, to: u32, amount: u32) -> Option<Request> {
+        self.begin("POST /transfers", &format!(r#"{{"from":{from},"to":{to},"amount":{amount}}}"#)).await
+    }
+
     pub(crate) async fn transfer(&self, from: u32, to: u32, amount: u32) -> Option<u16> {
-        self.status("POST /transfers", &format!(r#"{{"from":{from},"to":{to},"amount":{amount}}}"#)).await
+        Some(self.begin_transfer(from, to, amount).await?.response().await?.0)
+    }
+}
+
+impl Request {
+    /// The status and the body.
+    pub(crate) async fn response(mut self) -> Option<(u16, String)> {
+        let mut response = String::new();
+        self.0.read_to_string(&mut response).await.ok()?;
+        Some((response.split(' ').nth(1)?.parse().ok()?, response.split_once("\r\n\r\n")?.1.to_owned()))
+    }
+
+    /// Closes our side, and returns when the server has closed its own, which drops the handler.
+    pub(crate) async fn hang_up(mut self) {
+        let _ = self.0.shutdown().await;
+        self.response().await;
     }
 }

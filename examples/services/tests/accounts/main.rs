@@ -1,30 +1,30 @@
-//! The axum service, as real processes on a real ZooKeeper.
+//! The axum service, as real processes on a real ZooKeeper and a real PostgreSQL.
 
 mod instance;
+mod postgres;
+mod site;
+mod slow_commit;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
-use rusqlite::Connection;
-use tempfile::TempDir;
 use tokio::task::JoinSet;
-use zklock_runtime::{Client, Config};
-use zklock_tests::{Server, Signal, eventually, unique_path, within};
+use zklock_tests::{Server, Signal, eventually, within};
 
 use self::instance::{Http, Instance};
+use self::postgres::{Postgres, connect};
+use self::site::{OPENING_BALANCE, Program, Site};
 
 const ACCOUNTS: u32 = 3;
-const OPENING_BALANCE: i64 = 10_000;
 
-fn site(connect: &str, settings: &str) -> TempDir {
-    let dir = TempDir::new().unwrap();
-    let config = format!("[clients.default]\nconnect = '{connect}{}'\n{settings}", unique_path("accounts"));
-    std::fs::write(dir.path().join("zklock.toml"), config).unwrap();
-    dir
+async fn site(settings: &str) -> (Postgres, Site) {
+    let postgres = Postgres::start().await;
+    let site = Site::new(&postgres, &Server::shared().await.address(), settings).await;
+    (postgres, site)
 }
 
-/// Callers that send random transfers to one instance until it is gone or they are stopped.
+/// Callers that send random transfers to one instance until it is gone or they are stopped. Some hang up early.
 struct Load {
     callers: JoinSet<()>,
     stopped: Arc<AtomicBool>,
@@ -41,7 +41,12 @@ impl Load {
                 while !stopped.load(SeqCst) {
                     let from = random.u32(..ACCOUNTS);
                     let to = (from + random.u32(1..ACCOUNTS)) % ACCOUNTS;
-                    let Some(status) = http.transfer(from, to, random.u32(1..50)).await else { return };
+                    let Some(request) = http.begin_transfer(from, to, random.u32(1..50)).await else { return };
+                    if random.u8(..4) == 0 {
+                        tokio::time::sleep(Duration::from_millis(random.u64(..40))).await;
+                        continue;
+                    }
+                    let Some((status, _)) = request.response().await else { return };
                     confirmed.fetch_add((status == 204).into(), SeqCst);
                 }
             });
@@ -61,77 +66,45 @@ impl Load {
     }
 }
 
-fn number(sql: &Connection, query: &str) -> i64 {
-    sql.query_one(query, [], |row| row.get(0)).unwrap()
-}
-
-/// Freezes `instance` after it has begun to save a transfer and before that commits. Gives its token and its payer.
-async fn freeze_in_mid_write(instance: &mut Instance, sql: &Connection) -> (i64, u32) {
-    loop {
-        // While the test has SQLite's write lock, nothing commits, and the instance cannot be frozen holding it.
-        eventually("SQLite's write lock", || async { sql.execute_batch("BEGIN IMMEDIATE").is_ok() }).await;
-        let mut last = None;
-        while let Some(line) = instance.process.line_within(Duration::from_millis(30)).await {
-            last = Some(line);
-        }
-        let saving = last.and_then(|line| {
-            let (token, accounts) = line.strip_prefix("transfer ")?.split_once(": saving, from ")?;
-            Some((token.parse::<i64>().ok()?, accounts.split(' ').next()?.parse().ok()?))
-        });
-        let unsaved = |token| number(sql, &format!("SELECT count(*) FROM transfers WHERE token = {token}")) == 0;
-        let caught = saving.filter(|&(token, _)| unsaved(token));
-        if caught.is_some() {
-            instance.process.freeze();
-        }
-        sql.execute_batch("ROLLBACK").unwrap();
-        match caught {
-            Some(caught) => return caught,
-            None => tokio::time::sleep(Duration::from_millis(fastrand::u64(1..20))).await,
-        }
-    }
-}
-
 #[tokio::test]
-async fn the_balances_add_up_after_a_freeze_in_mid_write_and_a_crash() {
-    let site = site(&Server::shared().await.address(), "session_timeout = '4s'");
-    let (mut a, mut b) = (Instance::start(site.path()).await, Instance::start(site.path()).await);
+async fn the_balances_add_up_after_hang_ups_a_freeze_and_a_crash_under_load() {
+    let (_postgres, site) = site("session_timeout = '4s'").await;
+    let (mut a, mut b) = tokio::join!(site.start(Program::Accounts), site.start(Program::Accounts));
     for id in 0..ACCOUNTS {
         eventually("the account opens", || async { matches!(a.http.open(id, OPENING_BALANCE).await, Some(201 | 409)) })
             .await;
     }
-    let sql = Connection::open(site.path().join("accounts.db")).unwrap();
-    sql.busy_timeout(Duration::from_millis(20)).unwrap();
     let (on_a, on_b) = (Load::start(&a.http, 100), Load::start(&b.http, 200));
     on_a.makes_progress().await;
     on_b.makes_progress().await;
 
-    let (token, payer) = within("a write in flight", freeze_in_mid_write(&mut a, &sql)).await;
-    let later = format!("SELECT count(*) FROM transfers WHERE token > {token} AND payer = {payer}");
-    eventually("the other instance uses the frozen one's account", || async { number(&sql, &later) > 0 }).await;
+    a.process.freeze();
+    on_b.makes_progress().await;
     a.process.thaw();
-    let outcome = a.process.line().await;
-    assert!(outcome.starts_with(&format!("transfer {token}: refused: a later holder")), "{outcome}");
     on_a.makes_progress().await;
 
     b.process.kill();
     on_a.makes_progress().await;
     let confirmed = on_a.stop().await + on_b.stop().await;
+    // The bodies of callers that hung up may still be running.
+    let all = site.locks().lock_all((0..ACCOUNTS).map(|id| format!("/accounts/{id}")));
+    let _guard = within("the last bodies end", all.acquire()).await.unwrap();
 
-    assert!(number(&sql, "SELECT count(*) FROM transfers") >= confirmed);
-    assert_eq!(number(&sql, "SELECT sum(balance) FROM accounts"), i64::from(ACCOUNTS) * OPENING_BALANCE);
+    assert!(site.number("SELECT count(*) FROM transfers").await >= confirmed);
+    assert_eq!(site.number("SELECT sum(balance) FROM accounts").await, i64::from(ACCOUNTS) * OPENING_BALANCE);
+    assert!(site.is_balanced().await);
     for id in 0..ACCOUNTS {
-        let net = number(&sql, &format!("SELECT sum(amount * ((payee = {id}) - (payer = {id}))) FROM transfers"));
-        let expected = format!(r#"{{"balance":{}}}"#, OPENING_BALANCE + net);
+        let balance = site.number(&format!("SELECT balance FROM accounts WHERE id = {id}")).await;
+        let expected = format!(r#"{{"balance":{balance}}}"#);
         assert_eq!(a.http.request(&format!("GET /accounts/{id}"), "").await, Some((200, expected)));
     }
 }
 
 #[tokio::test]
 async fn sigterm_lets_a_waiting_request_finish() {
-    let site = site(&Server::shared().await.address(), "");
-    let Instance { mut process, http } = Instance::start(site.path()).await;
-    let client = Client::new(&Config::from_file(site.path().join("zklock.toml")).unwrap(), "default").unwrap();
-    let lock = client.lock("/accounts/1");
+    let (_postgres, site) = site("").await;
+    let Instance { mut process, http } = site.start(Program::Accounts).await;
+    let lock = site.locks().lock("/accounts/1");
     let guard = lock.acquire().await.unwrap();
 
     let request = tokio::spawn(async move { http.open(1, 5).await });
@@ -149,8 +122,9 @@ async fn sigterm_lets_a_waiting_request_finish() {
 async fn readiness_and_errors_have_statuses_of_their_own() {
     let proxy = Server::shared().await.proxy();
     proxy.refuse();
-    let site = site(&proxy.address(), "connect_timeout = '2s'");
-    let Instance { process: _process, http } = Instance::start(site.path()).await;
+    let postgres = Postgres::start().await;
+    let site = Site::new(&postgres, &proxy.address(), "connect_timeout = '2s'").await;
+    let Instance { process: _process, http } = site.start(Program::Accounts).await;
     assert_eq!(tokio::join!(http.status("GET /ready", ""), http.open(1, 10)), (Some(503), Some(503)));
 
     proxy.heal();
@@ -163,16 +137,49 @@ async fn readiness_and_errors_have_statuses_of_their_own() {
 
 #[tokio::test]
 async fn a_read_raises_the_fence_and_is_refused_by_a_higher_one() {
-    let site = site(&Server::shared().await.address(), "");
-    let Instance { process: _process, http } = Instance::start(site.path()).await;
+    let (_postgres, site) = site("").await;
+    let Instance { process: _process, http } = site.start(Program::Accounts).await;
     assert_eq!([http.open(1, 0).await, http.open(2, 0).await], [Some(201); 2]);
-    let sql = Connection::open(site.path().join("accounts.db")).unwrap();
-    let fence = || number(&sql, "SELECT fence FROM accounts WHERE id = 1");
+    let fence = || site.number("SELECT fence FROM accounts WHERE id = 1");
 
     // For lack of money, these transfers only read.
-    let before = fence();
+    let before = fence().await;
     assert_eq!(http.transfer(1, 2, 5).await, Some(409));
-    assert!(fence() > before);
-    sql.execute("UPDATE accounts SET fence = ?1", [i64::MAX]).unwrap();
+    assert!(fence().await > before);
+    site.run(&format!("UPDATE accounts SET fence = {}", i64::MAX)).await;
     assert_eq!(http.transfer(1, 2, 5).await, Some(503));
+}
+
+#[tokio::test]
+async fn a_write_is_refused_once_a_later_holder_has_read() {
+    let (_postgres, site) = site("").await;
+    site.open_accounts(2).await;
+    let Instance { process: _process, http } = site.start(Program::Accounts).await;
+
+    // The transfer has read account 0 when it has to wait for account 1.
+    let obstacle = connect(&site.database).await;
+    obstacle.batch_execute("BEGIN; SELECT FROM accounts WHERE id = 1 FOR UPDATE").await.unwrap();
+    let request = http.begin_transfer(0, 1, 5).await.unwrap();
+    site.wait_until_a_statement_waits_for_a_row().await;
+    site.sql.query_one(include_str!("../../src/sql/claim.sql"), &[&0_i64, &i64::MAX]).await.unwrap();
+    obstacle.batch_execute("ROLLBACK").await.unwrap();
+
+    let (status, message) = within("the answer", request.response()).await.unwrap();
+    assert!(status == 503 && message.starts_with("a later holder"), "{status} {message}");
+    assert_eq!(site.number("SELECT count(*) FROM transfers").await, 0);
+    assert!(site.is_balanced().await);
+}
+
+#[test]
+fn the_manual_shows_the_sql_that_the_service_runs() {
+    let statements = [include_str!("../../src/sql/claim.sql"), include_str!("../../src/sql/save.sql")].map(str::trim);
+    let manual = include_str!("../../../../docs/guarantees.md");
+    let section = manual.split("\n## ").find(|section| section.starts_with("Fencing in SQL")).unwrap();
+    let blocks = section.split("```sql").skip(1).map(|block| block.split_once("```").unwrap().0);
+    let shown: Vec<_> =
+        blocks.flat_map(str::lines).filter(|line| !line.is_empty() && !line.starts_with("--")).collect();
+    assert_eq!(shown, statements);
+
+    let recipes = include_str!("../../../../docs/recipes.md");
+    assert!(statements.iter().all(|statement| recipes.contains(statement.trim_end_matches(';'))));
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use crate::clock::Time;
+use crate::jobs;
 use crate::record::{Kind, Record};
 
 /// One body's hold on one path.
@@ -13,6 +14,9 @@ pub(crate) struct Hold {
     pub(crate) kind: Kind,
     pub(crate) token: i64,
     pub(crate) requested: Time,
+    /// The start of the poll in which zklock checked the lease and started the body. A freeze can fall between that
+    /// check and `entered`, and nothing can stop the body then.
+    pub(crate) polled: Time,
     pub(crate) entered: Time,
     /// `Time::MAX` until it has ended.
     pub(crate) left: Time,
@@ -21,16 +25,18 @@ pub(crate) struct Hold {
 }
 
 /// Whom a fault has hit, of the faults against which no lock can keep bodies apart.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Victim {
-    /// It was frozen, or its session was closed from outside. That concerns only the calls made before `until`.
-    Process { id: u32, until: Time },
-    /// The node with this token was deleted.
-    Node(i64),
+    /// The process was frozen. That concerns only the bodies that began before the thaw.
+    Frozen { process: u32, thawed: Time },
+    /// The process's sessions were closed from outside. That concerns only the calls made before it had to know.
+    Closed { process: u32, known: Time },
+    /// This lock's node with this token was deleted. Nodes of other locks may have the same token.
+    Node { path: String, token: i64 },
 }
 
 /// A time in which a victim's body may run without its lock.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Excuse {
     pub(crate) victim: Victim,
     pub(crate) from: Time,
@@ -38,11 +44,12 @@ pub(crate) struct Excuse {
 }
 
 impl Excuse {
-    pub(crate) fn covers(&self, hold: &Hold, at: Time) -> bool {
+    pub(crate) fn covers(&self, lock: &str, hold: &Hold, at: Time) -> bool {
         (self.from..self.until).contains(&at)
             && match self.victim {
-                Victim::Process { id, until } => hold.process == id && hold.requested < until,
-                Victim::Node(token) => hold.token == token,
+                Victim::Frozen { process, thawed } => hold.process == process && hold.polled < thawed,
+                Victim::Closed { process, known } => hold.process == process && hold.requested < known,
+                Victim::Node { ref path, token } => path == lock && hold.token == token,
             }
     }
 }
@@ -60,6 +67,8 @@ pub(crate) struct History {
     pub(crate) failures: BTreeMap<String, usize>,
     /// What a worker reported as unexplained, or how it ended by itself.
     pub(crate) breakages: Vec<String>,
+    /// Each with its process.
+    pub(crate) job_events: Vec<(u32, jobs::Event)>,
     pub(crate) nodes_left: u64,
     pub(crate) watches_left: u64,
     /// From a process and its number for a hold to a path and an index in `holds`.
@@ -69,15 +78,17 @@ pub(crate) struct History {
 impl History {
     pub(crate) fn add(&mut self, process: u32, record: Record) {
         match record {
-            Record::Entered { hold, kind, path, token, requested, at } => {
+            Record::Entered { hold, kind, path, token, requested, polled, at } => {
                 let holds = self.holds.entry(path.clone()).or_default();
                 self.places.insert((process, hold), (path, holds.len()));
-                holds.push(Hold { process, kind, token, requested, entered: at, left: Time::MAX, writes: Vec::new() });
+                let (entered, left, writes) = (at, Time::MAX, Vec::new());
+                holds.push(Hold { process, kind, token, requested, polled, entered, left, writes });
             }
             Record::Wrote { hold, at } => self.hold(process, hold).writes.push(at),
             Record::Left { hold, at } => self.hold(process, hold).left = at,
             Record::Failed(how) => *self.failures.entry(how).or_default() += 1,
             Record::Broke(what) => self.breakages.push(format!("process {process}: {what}")),
+            Record::Job(event) => self.job_events.push((process, event)),
             Record::Idle => {}
         }
     }

@@ -1,11 +1,15 @@
 //! Runs several processes on a real ensemble under seeded random faults, and checks their history afterwards.
 
 mod check;
+mod client;
 mod clock;
 mod faults;
 mod history;
+mod jobs;
 mod overlap;
+mod paused_waiter;
 mod record;
+mod rings;
 mod run;
 mod summary;
 mod worker;
@@ -25,8 +29,8 @@ struct Arguments {
     /// Fixes the sequence of faults and of calls, but not their interleaving [default: random]
     #[arg(long)]
     seed: Option<u64>,
-    /// How many processes compete
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(2..=16))]
+    /// How many processes compete. Every second one has the default session timeout of 20s, the others 3s
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(2..=16))]
     workers: u8,
     #[command(subcommand)]
     command: Option<Command>,
@@ -36,8 +40,23 @@ struct Arguments {
 enum Command {
     /// Measures for how long Curator and zklock have two holders when the holder's server is cut off
     Overlap,
+    /// Pauses waiters, lets them be granted, cuts their server off, and looks for two holders
+    PausedWaiter(paused_waiter::Options),
+    /// Runs jobs once in each period on three replicas with skewed clocks, under the same faults
+    Jobs {
+        /// How long to inject faults; from 20s to 1day
+        #[arg(long, default_value = "1m", value_parser = duration)]
+        duration: Duration,
+        /// Fixes the sequence of faults and of calls [default: random]
+        #[arg(long)]
+        seed: Option<u64>,
+    },
     #[command(hide = true)]
-    Worker { connect: String, seed: u64 },
+    Replica { connect: String, session_timeout: humantime::Duration, seed: u64 },
+    #[command(hide = true)]
+    Worker { connect: String, session_timeout: humantime::Duration, seed: u64 },
+    #[command(hide = true)]
+    Waiter { connect: String, session_timeout: humantime::Duration, path: String },
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
@@ -55,8 +74,20 @@ async fn main() -> ExitCode {
     let Arguments { duration, seed, workers, command } = Arguments::parse();
     let passed = match command {
         None => run::run(duration, seed.unwrap_or_else(|| fastrand::u64(..1_000_000)), workers).await,
+        Some(Command::Jobs { duration, seed }) => {
+            jobs::run(duration, seed.unwrap_or_else(|| fastrand::u64(..1_000_000))).await
+        }
+        Some(Command::Replica { connect, session_timeout, seed }) => {
+            jobs::replica::work(&connect, *session_timeout, seed).await
+        }
         Some(Command::Overlap) => overlap::compare().await,
-        Some(Command::Worker { connect, seed }) => worker::work(&connect, seed).await,
+        Some(Command::PausedWaiter(options)) => paused_waiter::run(&options).await,
+        Some(Command::Worker { connect, session_timeout, seed }) => {
+            worker::work(&connect, *session_timeout, seed).await
+        }
+        Some(Command::Waiter { connect, session_timeout, path }) => {
+            paused_waiter::waiter::wait(&connect, *session_timeout, &path).await
+        }
     };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

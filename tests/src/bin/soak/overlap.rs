@@ -2,8 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use zklock_runtime::{Client, Config, ErrorKind};
+use zklock_runtime::ErrorKind;
 use zklock_tests::{Curator, Ensemble, Observer, unique_path, within};
+
+use crate::client::client;
 
 /// Two of the servers' default ticks, the least that they grant.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(4);
@@ -50,9 +52,9 @@ async fn measure(of_leader: bool) -> [Handover; 2] {
     curator.mutex(&theirs).acquire().await;
     let curator_grant = curator_rival.mutex(&theirs).acquire();
 
-    let holder = tokio::spawn(client(&minority, SESSION_TIMEOUT).lock(&ours).run(std::future::pending::<()>()));
+    let holder = tokio::spawn(client(&minority, SESSION_TIMEOUT, "").lock(&ours).run(std::future::pending::<()>()));
     observer.wait_for_children(&ours, 1).await;
-    let grant = tokio::spawn(client(&majority, 5 * SESSION_TIMEOUT).lock(&ours).run(async { SystemTime::now() }));
+    let grant = tokio::spawn(client(&majority, 5 * SESSION_TIMEOUT, "").lock(&ours).run(async { SystemTime::now() }));
     observer.wait_for_children(&ours, 2).await;
     observer.wait_for_children(&theirs, 2).await;
     assert!(!holder.is_finished() && curator.states().len() == 1, "a holder lost its link before the fault");
@@ -68,9 +70,4 @@ async fn measure(of_leader: bool) -> [Handover; 2] {
     let granted = within("zklock's next grant", grant).await.expect("no panic").expect("a grant");
     let curator = Handover { granted: curator_grant.await, stopped: curator.wait_for_state("SUSPENDED").await };
     [curator, Handover { stopped, granted }]
-}
-
-fn client(connect: &str, session_timeout: Duration) -> Client {
-    let text = format!("[clients.default]\nconnect = {connect:?}\nsession_timeout = \"{session_timeout:?}\"");
-    text.parse::<Config>().and_then(|config| Client::new(&config, "default")).expect("a valid config")
 }

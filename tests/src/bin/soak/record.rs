@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::clock::Time;
+use crate::jobs;
 
 pub(crate) const PERMITS: u32 = 2;
 
@@ -43,6 +44,8 @@ pub(crate) enum Record {
         path: String,
         token: i64,
         requested: Time,
+        /// The start of the poll in which the body started.
+        polled: Time,
         at: Time,
     },
     /// A write has reached the store.
@@ -58,6 +61,7 @@ pub(crate) enum Record {
     Failed(String),
     /// The library did something that nothing explains.
     Broke(String),
+    Job(jobs::Event),
     /// Every caller has stopped, as asked.
     Idle,
 }
@@ -65,13 +69,15 @@ pub(crate) enum Record {
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Entered { hold, kind, path, token, requested, at } => {
-                write!(f, "entered {hold} {kind:?} {path} {token} {} {}", requested.as_nanos(), at.as_nanos())
+            Self::Entered { hold, kind, path, token, requested, polled, at } => {
+                let [requested, polled, at] = [requested, polled, at].map(Time::as_nanos);
+                write!(f, "entered {hold} {kind:?} {path} {token} {requested} {polled} {at}")
             }
             Self::Wrote { hold, at } => write!(f, "wrote {hold} {}", at.as_nanos()),
             Self::Left { hold, at } => write!(f, "left {hold} {}", at.as_nanos()),
             Self::Failed(how) => write!(f, "failed {how}"),
             Self::Broke(what) => write!(f, "broke {what}"),
+            Self::Job(event) => write!(f, "job {event}"),
             Self::Idle => f.write_str("idle"),
         }
     }
@@ -81,18 +87,20 @@ impl Record {
     pub(crate) fn parse(line: &str) -> Option<Self> {
         let time = |text: &str| text.parse().ok().map(Time::from_nanos);
         Some(match line.split(' ').collect::<Vec<_>>()[..] {
-            ["entered", hold, kind, path, token, requested, at] => Self::Entered {
+            ["entered", hold, kind, path, token, requested, polled, at] => Self::Entered {
                 hold: hold.parse().ok()?,
                 kind: Kind::ALL.into_iter().find(|known| format!("{known:?}") == kind)?,
                 path: path.to_owned(),
                 token: token.parse().ok()?,
                 requested: time(requested)?,
+                polled: time(polled)?,
                 at: time(at)?,
             },
             ["wrote", hold, at] => Self::Wrote { hold: hold.parse().ok()?, at: time(at)? },
             ["left", hold, at] => Self::Left { hold: hold.parse().ok()?, at: time(at)? },
             ["failed", how] => Self::Failed(how.to_owned()),
             ["broke", ref what @ ..] => Self::Broke(what.join(" ")),
+            ["job", ref words @ ..] => Self::Job(jobs::Event::parse(words)?),
             ["idle"] => Self::Idle,
             _ => return None,
         })

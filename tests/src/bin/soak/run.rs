@@ -10,18 +10,21 @@ use tokio::time::{sleep, timeout};
 use zklock_tests::{Ensemble, PATIENCE, Server};
 
 use crate::clock::{Time, now};
-use crate::faults::{Member, Stage, delete_nodes, trouble_servers};
+use crate::faults::{Member, Role, Stage, delete_nodes, trouble_servers};
+use crate::worker::SESSION_TIMEOUTS;
 use crate::{check, summary};
 
-const TICK: Duration = Duration::from_millis(500);
+pub(crate) const TICK: Duration = Duration::from_millis(500);
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Tells whether every promise was kept.
 pub(crate) async fn run(duration: Duration, seed: u64, workers: u8) -> bool {
     eprintln!("seed {seed}: starting three servers and {workers} workers");
-    let ensemble = Ensemble::start_with(Server::builder().tick(TICK)).await;
+    let ensemble = Ensemble::start_with(Server::builder().tick(TICK).config("maxSessionTimeout=40000")).await;
     let (mut stage, mut rng) = (Stage { ensemble, history: RefCell::default(), end: now() }, Rng::with_seed(seed));
-    let mut members: Vec<_> = (0..workers).map(|_| Member::start(&stage.ensemble, rng.u64(..))).collect();
+    let timeouts = SESSION_TIMEOUTS.into_iter().cycle().take(workers.into());
+    let mut members: Vec<_> =
+        timeouts.map(|timeout| Member::start(&stage.ensemble, Role::Worker, timeout, rng.u64(..))).collect();
     let start = wait_for_every_kind(&stage, &mut members).await.end;
     (stage.history.get_mut().start, stage.end) = (start, start + duration);
 

@@ -1,5 +1,7 @@
 //! A worker process: callers that take locks of every kind at random, and report what their bodies did and when.
 
+use std::cell::Cell;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -7,13 +9,16 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use zklock_runtime::{Client, Config, ErrorKind, HeldLock, Lock, LockError, current};
+use zklock_runtime::{Client, ErrorKind, HeldLock, Lock, LockError, current};
 
+use crate::client::client;
 use crate::clock::{Time, now};
 use crate::record::{Kind, PERMITS, Record};
+use crate::rings;
 
-pub(crate) const ROOT: &str = "/soak";
-pub(crate) const SESSION_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const SHORT_SESSION: Duration = Duration::from_secs(3);
+/// The workers take these in turn: one that meets many expiries, and the library's default.
+pub(crate) const SESSION_TIMEOUTS: [Duration; 2] = [SHORT_SESSION, Duration::from_secs(20)];
 /// How many paths are kept for long bodies, so that most faults hit a process in the middle of one.
 pub(crate) const LONG_PATHS: u8 = 4;
 /// How many paths most mutexes compete for.
@@ -33,31 +38,45 @@ const CALLERS: [(&[Kind], u8); 7] = {
     ]
 };
 
+thread_local! {
+    /// When this thread began to poll the call that it is polling now.
+    static POLL_START: Cell<Time> = const { Cell::new(Time::ZERO) };
+}
+
+/// Each session timeout has its own busy paths. A worker with a long one blocks them for that long whenever it fails,
+/// which would leave the others little to do. They all meet on the keys of the bursts.
+pub(crate) fn root(session_timeout: Duration) -> String {
+    format!("/soak/{}s", session_timeout.as_secs())
+}
+
 /// Works until the first line on stdin, and then keeps its session until stdin ends.
-pub(crate) async fn work(connect: &str, seed: u64) -> bool {
+pub(crate) async fn work(connect: &str, session_timeout: Duration, seed: u64) -> bool {
     std::panic::set_hook(Box::new(|panic| {
         Record::Broke(format!("a panic: {:?}", panic.to_string())).report();
         std::process::abort();
     }));
-    let text = format!("[clients.default]\nconnect = {connect:?}\nsession_timeout = \"{SESSION_TIMEOUT:?}\"");
-    let client = text.parse::<Config>().and_then(|config| Client::new(&config, "default")).expect("a valid config");
+    // The identity tells whoever deletes a node how long its holder may take to notice.
+    let client = client(connect, session_timeout, &format!("identity = \"{session_timeout:?}\""));
     let (mut rng, mut callers) = (Rng::with_seed(seed), JoinSet::new());
     for kinds in CALLERS.into_iter().flat_map(|(kinds, count)| std::iter::repeat_n(kinds, count.into())) {
-        callers.spawn(keep_calling(client.clone(), kinds, rng.fork()));
+        callers.spawn(keep_calling(client.clone(), session_timeout, kinds, rng.fork()));
     }
+    let nesting = rings::Callers::start(&client, &root(session_timeout), &mut rng);
     let line = || tokio::task::spawn_blocking(|| std::io::stdin().lines().next());
     drop(line().await);
     callers.shutdown().await;
+    nesting.finish().await;
     Record::Idle.report();
     drop(line().await);
     true
 }
 
-async fn keep_calling(client: Client, kinds: &[Kind], mut rng: Rng) {
+async fn keep_calling(client: Client, session_timeout: Duration, kinds: &[Kind], mut rng: Rng) {
     loop {
         let kind = kinds[rng.usize(..kinds.len())];
         let count = if kind == Kind::Burst { BURST_CALLS } else { 1 };
-        let calls: JoinSet<_> = (0..count).map(|_| call_once(client.clone(), kind, rng.fork())).collect();
+        let calls: JoinSet<_> =
+            (0..count).map(|_| call_once(client.clone(), session_timeout, kind, rng.fork())).collect();
         calls.join_all().await;
         let longest_pause = match kind {
             Kind::Batched => 20,
@@ -68,8 +87,8 @@ async fn keep_calling(client: Client, kinds: &[Kind], mut rng: Rng) {
     }
 }
 
-async fn call_once(client: Client, kind: Kind, mut rng: Rng) {
-    let lock = choose_lock(&client, kind, &mut rng);
+async fn call_once(client: Client, session_timeout: Duration, kind: Kind, mut rng: Rng) {
+    let lock = choose_lock(&client, session_timeout, kind, &mut rng);
     let (lock, patience) = match rng.u8(..10) {
         _ if kind == Kind::Long => (lock, Duration::MAX),
         0 => (lock.timeout(Duration::ZERO), Duration::MAX),
@@ -78,39 +97,48 @@ async fn call_once(client: Client, kind: Kind, mut rng: Rng) {
         4 => (lock, millis(&mut rng, 2000)),
         _ => (lock, Duration::MAX),
     };
-    match timeout(patience, call(&lock, kind, rng.fork())).await {
+    let mut call = pin!(call(&lock, session_timeout, kind, rng.fork()));
+    let call = std::future::poll_fn(|cx| {
+        POLL_START.set(now());
+        call.as_mut().poll(cx)
+    });
+    match timeout(patience, call).await {
         Ok(Ok(())) => {}
         Ok(Err(error)) => report_failure(&error),
         Err(_) => Record::Failed("Cancelled".into()).report(),
     }
 }
 
-fn choose_lock(client: &Client, kind: Kind, rng: &mut Rng) -> Lock {
+fn choose_lock(client: &Client, session_timeout: Duration, kind: Kind, rng: &mut Rng) -> Lock {
+    let root = root(session_timeout);
     // The directories of the colder paths keep coming and going.
     let accounts = if rng.bool() { HOT_PATHS } else { 30 };
-    let mut account = || format!("{ROOT}/accounts/{}", rng.u8(..accounts));
+    let mut account = || format!("{root}/accounts/{}", rng.u8(..accounts));
     match kind {
         Kind::Mutex | Kind::Reentry | Kind::Scope => client.lock(account()),
         Kind::SeveralPaths => client.lock_all([account(), account()]),
-        Kind::Batched => client.lock(format!("{ROOT}/accounts/0")).batched(),
-        Kind::Read => client.lock(format!("{ROOT}/catalogue")).read(),
-        Kind::Write => client.lock(format!("{ROOT}/catalogue")).write(),
-        Kind::Semaphore => client.lock(format!("{ROOT}/pool")).permits(PERMITS),
-        Kind::Burst => client.lock(format!("{ROOT}/accounts/{}", rng.u16(..500))),
-        Kind::Long => client.lock(format!("{ROOT}/long/{}", rng.u8(..LONG_PATHS))),
+        Kind::Batched => client.lock(format!("{root}/accounts/0")).batched(),
+        Kind::Read => client.lock(format!("{root}/catalogue")).read(),
+        Kind::Write => client.lock(format!("{root}/catalogue")).write(),
+        Kind::Semaphore => client.lock(format!("{root}/pool")).permits(PERMITS),
+        Kind::Burst if rng.bool() => client.lock(format!("/soak/shared/{}", rng.u16(..500))),
+        Kind::Burst => client.lock(format!("{root}/accounts/{}", rng.u16(..500))),
+        Kind::Long => client.lock(format!("{root}/long/{}", rng.u8(..LONG_PATHS))),
     }
 }
 
-async fn call(lock: &Lock, kind: Kind, mut rng: Rng) -> Result<(), LockError> {
+async fn call(lock: &Lock, session_timeout: Duration, kind: Kind, mut rng: Rng) -> Result<(), LockError> {
     let requested = now();
     if kind == Kind::SeveralPaths {
         // Only a guard shows the token of each path at run time.
         let guard = lock.acquire().await?;
-        return guard.scope(async { Body::enter(kind, guard.locks(), requested).work(rng).await }).await;
+        return guard
+            .scope(async { Body::enter(kind, guard.locks(), session_timeout, requested).work(rng).await })
+            .await;
     }
     lock.run(async {
         let held = current().expect("a locked body");
-        let body = Body::enter(kind, std::slice::from_ref(&held), requested);
+        let body = Body::enter(kind, std::slice::from_ref(&held), session_timeout, requested);
         match kind {
             Kind::Reentry => {
                 let inner = async {
@@ -132,7 +160,7 @@ async fn call(lock: &Lock, kind: Kind, mut rng: Rng) -> Result<(), LockError> {
     .await?
 }
 
-fn report_failure(error: &LockError) {
+pub(crate) fn report_failure(error: &LockError) {
     match error.kind() {
         kind @ (ErrorKind::Timeout | ErrorKind::Unavailable | ErrorKind::Lost) => Record::Failed(format!("{kind:?}")),
         kind => Record::Broke(format!("a call failed with {kind:?}: {error}")),
@@ -147,27 +175,28 @@ fn millis(rng: &mut Rng, at_most: u64) -> Duration {
 /// Reports its holds from its start until its last share is dropped.
 struct Body {
     kind: Kind,
+    session_timeout: Duration,
     holds: Vec<u64>,
 }
 
 impl Body {
-    fn enter(kind: Kind, locks: &[HeldLock], requested: Time) -> Arc<Self> {
+    fn enter(kind: Kind, locks: &[HeldLock], session_timeout: Duration, requested: Time) -> Arc<Self> {
         static NEXT_HOLD: AtomicU64 = AtomicU64::new(0);
-        let (at, mut locks) = (now(), locks.to_vec());
+        let (at, polled, mut locks) = (now(), POLL_START.get(), locks.to_vec());
         locks.dedup_by(|one, other| one.path() == other.path());
         let enter = |lock: &HeldLock| {
             let hold = NEXT_HOLD.fetch_add(1, Ordering::Relaxed);
-            Record::Entered { hold, kind, path: lock.path().into(), token: lock.token().into(), requested, at }
-                .report();
+            let (path, token) = (lock.path().into(), lock.token().into());
+            Record::Entered { hold, kind, path, token, requested, polled, at }.report();
             hold
         };
-        Arc::new(Self { kind, holds: locks.iter().map(enter).collect() })
+        Arc::new(Self { kind, session_timeout, holds: locks.iter().map(enter).collect() })
     }
 
     async fn work(self: Arc<Self>, mut rng: Rng) {
         let (writes, pause) = match rng.u32(..4000) {
-            _ if self.kind == Kind::Long => (rng.u32(25..60), SESSION_TIMEOUT / 15),
-            0 => (25, SESSION_TIMEOUT / 15),
+            _ if self.kind == Kind::Long => (rng.u32(25..60), self.session_timeout / 15),
+            0 => (25, SHORT_SESSION / 15),
             _ => (1, millis(&mut rng, 4)),
         };
         for _ in 0..writes {

@@ -125,7 +125,7 @@ impl OneLock<'_> {
     }
 
     fn is_excused(&self, hold: &Hold, at: Time) -> bool {
-        self.history.excuses.iter().any(|excuse| excuse.covers(hold, at))
+        self.history.excuses.iter().any(|excuse| excuse.covers(self.path, hold, at))
     }
 
     fn report(&self, rule: Rule, what: &str, holds: &[&Hold], verdict: &mut Verdict) {

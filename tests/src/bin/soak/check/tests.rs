@@ -19,7 +19,7 @@ fn at(seconds: u64) -> Time {
 fn add(history: &mut History, path: &str, (process, kind, token, life, writes): Sketch<'_>) {
     let hold = history.all_holds().count() as u64;
     let (path, requested) = (path.to_owned(), at(life.start - 1));
-    let entered = Record::Entered { hold, kind, path, token, requested, at: at(life.start) };
+    let entered = Record::Entered { hold, kind, path, token, requested, polled: at(life.start), at: at(life.start) };
     let writes = writes.iter().map(|&time| Record::Wrote { hold, at: at(time) });
     for record in [entered, Record::Left { hold, at: at(life.end) }].into_iter().chain(writes) {
         history.add(process, Record::parse(&record.to_string()).unwrap());
@@ -43,8 +43,16 @@ fn excused(mut history: History, victim: Victim, span: Range<u64>) -> History {
     history
 }
 
-fn frozen(id: u32, until: u64) -> Victim {
-    Victim::Process { id, until: at(until) }
+fn frozen(process: u32, thawed: u64) -> Victim {
+    Victim::Frozen { process, thawed: at(thawed) }
+}
+
+fn closed(process: u32, known: u64) -> Victim {
+    Victim::Closed { process, known: at(known) }
+}
+
+fn deleted(path: &str, token: i64) -> Victim {
+    Victim::Node { path: path.to_owned(), token }
 }
 
 fn broken(history: &History) -> Vec<Rule> {
@@ -81,8 +89,8 @@ fn one_body_more_than_the_permits_is_caught() {
 }
 
 #[test]
-fn a_freeze_or_a_deleted_node_excuses_an_overlap_and_is_counted() {
-    for victim in [frozen(1, 29), Victim::Node(1)] {
+fn a_freeze_a_closed_session_or_a_deleted_node_excuses_an_overlap_and_is_counted() {
+    for victim in [frozen(1, 29), closed(1, 29), deleted("/lock", 1)] {
         let verdict = check(&excused(overlapping(), victim, 15..31));
         assert_eq!((verdict.violations.len(), verdict.excused_overlaps), (0, 1));
     }
@@ -90,11 +98,38 @@ fn a_freeze_or_a_deleted_node_excuses_an_overlap_and_is_counted() {
 
 #[test]
 fn an_excuse_covers_only_its_victim_and_its_time() {
-    let others = [(frozen(3, 29), 15..31), (Victim::Node(7), 15..31)];
+    let others = [
+        (frozen(3, 29), 15..31),
+        (closed(3, 29), 15..31),
+        (closed(1, 8), 5..31),
+        (deleted("/lock", 7), 15..31),
+        (deleted("/other", 1), 15..31),
+    ];
     let (too_late, too_short, called_later) = ((frozen(1, 29), 21..31), (frozen(1, 24), 15..25), (frozen(1, 8), 5..31));
     for (victim, span) in others.into_iter().chain([too_late, too_short, called_later]) {
-        assert_eq!(broken(&excused(overlapping(), victim, span)), [Rule::Exclusion], "{victim:?}");
+        assert_eq!(broken(&excused(overlapping(), victim.clone(), span)), [Rule::Exclusion], "{victim:?}");
     }
+}
+
+/// A holder from 10 s to 40 s, and a waiter that is frozen from 15 s to 25 s and whose body runs from 26 s to 27 s.
+fn with_thawed_waiter(polled: u64) -> History {
+    let mut history = history([(2, Mutex, 2, 10..40, &[])]);
+    let (path, requested, polled) = ("/lock".to_owned(), at(5), at(polled));
+    history.add(1, Record::Entered { hold: 0, kind: Mutex, path, token: 1, requested, polled, at: at(26) });
+    history.add(1, Record::Left { hold: 0, at: at(27) });
+    excused(history, frozen(1, 25), 15..30)
+}
+
+#[test]
+fn a_freeze_never_excuses_a_body_that_began_after_the_thaw() {
+    for polled in [25, 26] {
+        assert_eq!(broken(&with_thawed_waiter(polled)), [Rule::Exclusion, Rule::TokenOrder]);
+    }
+}
+
+#[test]
+fn a_freeze_excuses_a_body_whose_first_poll_it_interrupted() {
+    assert_eq!(broken(&with_thawed_waiter(15)), []);
 }
 
 #[test]
@@ -107,7 +142,8 @@ fn an_excused_body_does_not_hide_an_overlap_of_two_others() {
 fn a_body_that_never_ends_holds_until_its_process_does() {
     let mut history = history([(2, Mutex, 2, 20..30, &[])]);
     let path = "/lock".to_owned();
-    history.add(1, Record::Entered { hold: 0, kind: Mutex, path, token: 1, requested: at(9), at: at(10) });
+    history
+        .add(1, Record::Entered { hold: 0, kind: Mutex, path, token: 1, requested: at(9), polled: at(10), at: at(10) });
     assert_eq!(broken(&history), [Rule::Exclusion]);
     history.end_process(1, at(15));
     assert_eq!(broken(&history), []);

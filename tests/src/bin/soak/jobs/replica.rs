@@ -1,0 +1,79 @@
+//! A process that calls each job several times in its period, and reports when it can take a lock at all.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use fastrand::Rng;
+use tokio::time::sleep;
+use zklock_runtime::{Client, ErrorKind, Mark, current};
+
+use super::check::{Event, Step};
+use crate::client::client;
+use crate::record::Record;
+
+pub(super) struct Job {
+    pub(super) path: &'static str,
+    pub(super) period: Duration,
+    pub(super) mark: Mark,
+}
+
+/// The last one's period outlasts a crashed holder's session, so only it can be held to missing no period.
+pub(super) static JOBS: [Job; 3] = [
+    Job { path: "/jobs/fast", period: Duration::from_millis(500), mark: Mark::After },
+    Job { path: "/jobs/before", period: Duration::from_millis(500), mark: Mark::Before },
+    Job { path: "/jobs/slow", period: Duration::from_secs(12), mark: Mark::After },
+];
+
+/// Works until stdin ends.
+pub(crate) async fn work(connect: &str, session_timeout: Duration, seed: u64) -> bool {
+    std::panic::set_hook(Box::new(|panic| {
+        Record::Broke(format!("a panic: {:?}", panic.to_string())).report();
+        std::process::abort();
+    }));
+    let (client, mut rng) = (client(connect, session_timeout, ""), Rng::with_seed(seed));
+    for job in &JOBS {
+        tokio::spawn(keep_calling(client.clone(), job, rng.fork()));
+    }
+    tokio::spawn(keep_probing(client));
+    drop(tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await);
+    true
+}
+
+async fn keep_calling(client: Client, job: &'static Job, mut rng: Rng) {
+    let once = client.lock(job.path).timeout(Duration::ZERO).once_per(job.period).mark(job.mark);
+    let report =
+        |step, (number, token)| Record::Job(Event::Run { step, path: job.path.into(), number, token }).report();
+    loop {
+        let body = async {
+            let lock = current().expect("a locked body");
+            let run = (lock.run_number().expect("a run's number"), i64::from(lock.token()));
+            report(Step::Started, run);
+            sleep(Duration::from_millis(rng.u64(..250))).await;
+            if rng.u8(..10) == 0 {
+                return Err("the job has failed");
+            }
+            report(Step::Finished, run);
+            Ok(run)
+        };
+        match once.run(body).await {
+            Ok(Ok(run)) => report(Step::Succeeded, run),
+            Ok(Err(_)) => {}
+            Err(error) => match error.kind() {
+                ErrorKind::AlreadyDone | ErrorKind::Timeout | ErrorKind::Unavailable | ErrorKind::Lost => {}
+                kind => Record::Broke(format!("a job failed with {kind:?}: {error}")).report(),
+            },
+        }
+        sleep(Duration::from_millis(rng.u64(50..300))).await;
+    }
+}
+
+/// A lock of its own shows that this replica runs and reaches a quorum.
+async fn keep_probing(client: Client) {
+    let lock = client.lock(format!("/probes/{}", std::process::id()));
+    loop {
+        if lock.run(async {}).await.is_ok() {
+            let now = SystemTime::now().duration_since(UNIX_EPOCH).expect("a clock after 1970");
+            Record::Job(Event::Available { at: now.as_millis() as i64 }).report();
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
+}

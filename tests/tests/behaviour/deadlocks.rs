@@ -1,0 +1,213 @@
+//! Rings of nested waits end, and nothing else is taken for one.
+
+use std::time::Duration;
+
+use futures_util::future::{join, join_all, join3};
+use tokio::sync::Barrier;
+use tokio::time::sleep;
+use zklock_runtime::{ErrorKind, Lock, LockError};
+use zklock_tests::eventually;
+
+use crate::store::{Store, enqueue};
+
+on_both_stores!(
+    one_call_of_a_ring_fails_and_lists_it,
+    a_ring_within_one_client_ends_also_when_batched,
+    a_ring_of_batched_locks_across_two_clients_ends,
+    a_deadline_ends_its_ring_and_lists_it,
+    a_ring_through_a_list_and_a_backlog_ends,
+    a_ring_through_a_queued_writer_ends,
+    a_ring_through_a_siblings_turn_ends,
+    a_chain_that_waits_for_itself_through_another_client_fails,
+    a_ring_of_blocking_calls_ends_during_a_shutdown,
+    separate_chains_readers_and_semaphores_form_no_ring,
+);
+
+/// Long enough for a false alarm to show, since no event marks that none is coming.
+const LONG_WAIT: Duration = Duration::from_millis(2500);
+
+type Outcome = Result<(), LockError>;
+
+/// Takes `outer` and, once all parties have met, `inner` inside it. Gives the inner call's outcome.
+async fn nest(outer: Lock, met: &Barrier, inner: Lock) -> Outcome {
+    let body = async {
+        met.wait().await;
+        inner.run(async {}).await
+    };
+    outer.run(body).await.unwrap()
+}
+
+#[track_caller]
+fn the_only_failure(outcomes: impl IntoIterator<Item = Outcome>, kind: ErrorKind) -> String {
+    let errors: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
+    assert!(matches!(&errors[..], [error] if error.kind() == kind && !error.body_started()), "{errors:?}");
+    errors[0].to_string()
+}
+
+async fn one_call_of_a_ring_fails_and_lists_it(store: &Store) {
+    let ([a, b, c, d], met) = (["a", "b", "c", "d"].map(|name| store.below(name)), Barrier::new(4));
+    let (ours, theirs) = (|path| store.client.lock(path), |path| store.rival.lock(path));
+    let outcomes = join_all([
+        nest(ours(&a).identity("first"), &met, ours(&b)),
+        nest(theirs(&b).identity("second"), &met, theirs(&c)),
+        nest(theirs(&c).identity("third"), &met, theirs(&a)),
+        // It waits for the ring without being in it.
+        nest(ours(&d), &met, ours(&a)),
+    ])
+    .await;
+    assert!(outcomes[3].is_ok());
+    let message = the_only_failure(outcomes, ErrorKind::WouldDeadlock);
+    for (identity, holds, wants) in [("first", &a, &b), ("second", &b, &c), ("third", &c, &a)] {
+        assert!(message.contains(&format!("\"{identity}\" holds {holds} and waits for {wants}")), "{message}");
+    }
+}
+
+async fn a_ring_within_one_client_ends_also_when_batched(store: &Store) {
+    let ([a, b], met) = (["a", "b"].map(|name| store.client.lock(store.below(name)).batched()), Barrier::new(2));
+    let outcomes = join_all([nest(a.clone(), &met, b.clone()), nest(b, &met, a)]).await;
+    the_only_failure(outcomes, ErrorKind::WouldDeadlock);
+}
+
+async fn a_ring_of_batched_locks_across_two_clients_ends(store: &Store) {
+    let (a, b) = (store.client.lock(store.below("a")).batched(), store.rival.lock(store.below("b")).batched());
+    let met = Barrier::new(2);
+    the_only_failure(join_all([nest(a.clone(), &met, b.clone()), nest(b, &met, a)]).await, ErrorKind::WouldDeadlock);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ring_through_a_sibling_writer_ends_though_the_reader_behind_it_is_polled_first() {
+    let (store, met) = (Store::in_process("sibling-writer").await, Barrier::new(1));
+    let [a, b] = ["a", "b"].map(|name| store.client.lock(store.below(name)));
+    let after_yields = async |count: usize, lock: Lock| {
+        for _ in 0..count {
+            tokio::task::yield_now().await;
+        }
+        nest(store.client.lock(store.below(&count.to_string())), &met, lock).await
+    };
+    let holder = a.clone().read().run(after_yields(3, b.clone()));
+    let reader = b.run(after_yields(2, a.clone().read()));
+    let ring = a.clone().write().run(join3(holder, reader, after_yields(1, a.clone().write())));
+    let (holder, reader, writer) = tokio::time::timeout(Duration::from_secs(3), ring).await.unwrap().unwrap();
+    the_only_failure([holder.unwrap(), reader.unwrap(), writer], ErrorKind::WouldDeadlock);
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_process_a_ring_ends_by_the_paused_clock() {
+    let (store, met, start) = (Store::in_process("paused").await, Barrier::new(2), tokio::time::Instant::now());
+    let [a, b] = ["a", "b"].map(|name| store.client.lock(store.below(name)));
+    let ring = join_all([nest(a.clone(), &met, b.clone()), nest(b, &met, a)]);
+    the_only_failure(tokio::time::timeout(Duration::from_secs(3), ring).await.unwrap(), ErrorKind::WouldDeadlock);
+    assert!(start.elapsed() > Duration::from_secs(1));
+}
+
+async fn a_deadline_ends_its_ring_and_lists_it(store: &Store) {
+    let ([a, b], met) = (["a", "b"].map(|name| store.below(name)), Barrier::new(2));
+    let limited = nest(store.client.lock(&a), &met, store.client.lock(&b).timeout(Duration::from_secs(8)));
+    let unlimited = nest(store.rival.lock(&b), &met, store.rival.lock(&a));
+    let onlooker = eventually("the ring to be shown", || async {
+        let locks = store.rival.locks_under(&store.path).await.unwrap();
+        let rings = store.rival.rings(&locks).await.unwrap();
+        let [ring] = &rings[..] else { return false };
+        let mut waits: Vec<_> =
+            ring.waits.iter().map(|wait| (&wait.holds, &wait.waits_for, wait.has_deadline)).collect();
+        waits.sort();
+        assert_eq!(waits, [(&a, &b, true), (&b, &a, false)]);
+        let shown: Vec<_> = locks.iter().map(|lock| (&lock.path, lock.participants.len())).collect();
+        assert_eq!(shown, [(&a, 2), (&b, 2)], "a notice is no lock");
+        true
+    });
+    let (limited, unlimited, ()) = join3(limited, unlimited, onlooker).await;
+    let message = the_only_failure([limited, unlimited], ErrorKind::Timeout);
+    assert!(message.contains("deadlock") && message.contains(&format!("holds {b} and waits for {a}")), "{message}");
+}
+
+async fn a_ring_through_a_list_and_a_backlog_ends(store: &Store) {
+    let [a, b] = ["a", "b"].map(|name| store.below(name));
+    let body = async {
+        let list = tokio::spawn(store.rival.lock_all([&a, &b]).run(async {}));
+        store.wait_for_participants(&b, 2).await;
+        let crowd: Vec<_> = (0..20).map(|_| tokio::spawn(store.client.lock(&a).run(async {}))).collect();
+        store.wait_for_participants(&a, 1 + 16).await;
+        (store.client.lock(&a).run(async {}).await, list, crowd)
+    };
+    let (nested, list, crowd) = store.client.lock(&b).run(body).await.unwrap();
+    the_only_failure([nested, list.await.unwrap()], ErrorKind::WouldDeadlock);
+    assert!(join_all(crowd).await.into_iter().all(|outcome| outcome.unwrap().is_ok()));
+}
+
+async fn a_ring_through_a_queued_writer_ends(store: &Store) {
+    let ([shared, mutex], met) = (["shared", "mutex"].map(|name| store.below(name)), Barrier::new(3));
+    let first = nest(store.client.lock(&shared).read(), &met, store.client.lock(&mutex));
+    let second = nest(store.rival.lock(&mutex), &met, store.rival.lock(&shared).read());
+    let writer = async {
+        store.wait_for_participants(&shared, 1).await;
+        let writer = enqueue(store.client.lock(&shared).write().run(async {})).await;
+        store.wait_for_participants(&shared, 2).await;
+        met.wait().await;
+        writer.await.unwrap().unwrap();
+    };
+    let (first, second, ()) = join3(first, second, writer).await;
+    the_only_failure([first, second], ErrorKind::WouldDeadlock);
+}
+
+async fn a_ring_through_a_siblings_turn_ends(store: &Store) {
+    let ([a, b], met) = (["a", "b"].map(|name| store.client.lock(store.below(name))), Barrier::new(2));
+    let branches = join_all([nest(a.clone(), &met, b.clone()), nest(b, &met, a.clone())]);
+    the_only_failure(a.run(branches).await.unwrap(), ErrorKind::WouldDeadlock);
+}
+
+async fn a_chain_that_waits_for_itself_through_another_client_fails(store: &Store) {
+    the_only_failure([nest(store.ours(), &Barrier::new(1), store.theirs()).await], ErrorKind::WouldDeadlock);
+}
+
+async fn a_ring_of_blocking_calls_ends_during_a_shutdown(store: &Store) {
+    let client = store.private_client("");
+    let [a, b] = ["a", "b"].map(|name| client.lock(store.below(name)));
+    let met = std::sync::Arc::new(std::sync::Barrier::new(3));
+    // These threads have no runtime.
+    let threads = [(a.clone(), b.clone()), (b, a)].map(|(outer, inner)| {
+        let met = met.clone();
+        let body = move || {
+            met.wait();
+            inner.run_blocking(|| ())
+        };
+        std::thread::spawn(move || outer.run_blocking(body).unwrap())
+    });
+    tokio::task::spawn_blocking(move || met.wait()).await.unwrap();
+    client.shutdown(zklock_tests::PATIENCE).await.unwrap();
+    the_only_failure(threads.map(|thread| thread.join().unwrap()), ErrorKind::WouldDeadlock);
+}
+
+async fn separate_chains_readers_and_semaphores_form_no_ring(store: &Store) {
+    let ours = |name| store.client.lock(store.below(name));
+    let theirs = |name| store.rival.lock(store.below(name));
+    let met = Barrier::new(10);
+    let hold = |lock: Lock| {
+        lock.run(async {
+            met.wait().await;
+            sleep(LONG_WAIT).await;
+        })
+    };
+    let holders = join_all([hold(ours("a")), hold(theirs("b")), hold(ours("pool").permits(2))]);
+    let two_branches = ours("f").run(async {
+        let first = ours("g").run(async {
+            met.wait().await;
+            ours("b").run(async {}).await.unwrap();
+        });
+        let (first, second) = join(first, nest(ours("h"), &met, ours("g"))).await;
+        first.and(second)
+    });
+    let waiters = join_all([
+        // Each client holds what the other waits for, but in a chain that waits for nothing.
+        nest(ours("c").read(), &met, ours("b")),
+        nest(theirs("c").read(), &met, theirs("a")),
+        nest(ours("i"), &met, ours("c").write()),
+        // The semaphore's other holder will free a permit.
+        nest(theirs("pool").permits(2), &met, theirs("e")),
+        nest(ours("e"), &met, ours("pool").permits(2)),
+    ]);
+    let (holders, two_branches, waiters) = join3(holders, two_branches, waiters).await;
+    for outcome in holders.into_iter().chain([two_branches.unwrap()]).chain(waiters) {
+        outcome.unwrap();
+    }
+}

@@ -1,0 +1,28 @@
+//! A session timeout that is too short for the link.
+
+use std::time::Duration;
+
+use zklock_runtime::ConnectionState::Reconnected;
+use zklock_tests::{Server, unique_path, within};
+
+use crate::clients::{client_with, wait_for_state};
+
+const SETTINGS: &str = "session_timeout = \"500ms\"\nconnect_timeout = \"60s\"";
+
+#[tokio::test]
+async fn a_tiny_session_timeout_connects_over_a_slow_link_with_the_servers_minimum() {
+    let server = Server::start().await;
+    for each_way in [100, 200].map(Duration::from_millis) {
+        let link = server.proxy();
+        link.delay(each_way);
+        let client = client_with(&link.address(), SETTINGS);
+        let health = within("the connection", client.check()).await.unwrap();
+        assert_eq!(health.session_timeout, Some(Duration::from_secs(4)));
+
+        let mut states = client.states();
+        link.reset();
+        wait_for_state(&mut states, Reconnected).await;
+        link.delay(Duration::ZERO);
+        within("the lock", client.lock(unique_path("slow")).run(async {})).await.unwrap();
+    }
+}

@@ -1,0 +1,9 @@
+//! Overload stays with the calls that cause it.
+//!
+//! These tests count nodes, requests, bytes and kinds of error, at sizes that an unoptimised build bears. The benchmark
+//! measures time and memory.
+
+mod rig;
+mod shared_locks;
+mod slow_link;
+mod timeouts;

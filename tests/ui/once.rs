@@ -1,0 +1,55 @@
+//! Mistakes with `once`, `once_per` and `mark`.
+
+use zklock_runtime::{LockError, distributed_lock};
+
+#[distributed_lock(path = "/a", once = 1, once_per = "1h")]
+async fn number_and_period(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+#[distributed_lock(path = "/a", once = "1h")]
+async fn period_as_number(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+#[distributed_lock(path = "/a", once_per = "0s")]
+async fn no_period(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+#[distributed_lock(path = "/a", once_per = "forever")]
+async fn endless_period(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+#[distributed_lock(path = "/a", mark = "before")]
+async fn mark_alone(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+#[distributed_lock(path = "/a", once = 1, mark = "during")]
+async fn unknown_mark(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+#[distributed_lock(path = "/a", once = 1, mode = "write")]
+async fn with_mode(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+#[distributed_lock(path = "/a", once = 1, permits = 2)]
+async fn with_permits(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+#[distributed_lock(path = ["/a", "/b"], once = 1)]
+async fn with_list(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+#[distributed_lock(path = "/zklock.marks/<id>")]
+async fn among_the_marks(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+fn main() {}

@@ -1,0 +1,110 @@
+//! Each request as a call of the client crate, and the crate's errors as faults.
+
+use std::sync::Arc;
+
+use zookeeper_client::{self as zk, CreateMode, OneshotWatcher};
+
+use super::Ensemble;
+use crate::error::{ErrorKind, LockError};
+use crate::messages::{DIR_MARK, Fault, NodeData, Reply, Request};
+
+const EPHEMERAL_ON_LOCAL_SESSION: i32 = -120;
+
+pub(super) type Response = Result<(Reply, Option<OneshotWatcher>), zk::Error>;
+
+pub(super) struct Operations {
+    pub(super) client: zk::Client,
+    pub(super) ensemble: Arc<Ensemble>,
+}
+
+impl Operations {
+    pub(super) fn options(&self, mode: CreateMode) -> zk::CreateOptions<'_> {
+        mode.with_acls(zk::Acls::new(&self.ensemble.acl))
+    }
+
+    /// The request is queued by the first poll, so nothing may be awaited before the crate is called.
+    pub(super) async fn perform(self: Arc<Self>, request: Request) -> Response {
+        let Self { client, ensemble } = &*self;
+        match request {
+            Request::Sync => client.sync("/").await?,
+            Request::Check(path) => {
+                let mut multi = client.new_multi_writer();
+                multi.add_check_version(&path, -1)?;
+                multi.commit().await?;
+            }
+            Request::MakeDir { path, persistent } => {
+                let (mode, data) =
+                    if persistent { (CreateMode::Persistent, &[][..]) } else { (CreateMode::Container, DIR_MARK) };
+                client.create(&path, data, &self.options(mode)).await?;
+            }
+            Request::Create(node) => {
+                let options = self.options(CreateMode::EphemeralSequential);
+                let (stat, sequence) = client.create(&node.prefix, node.data(&ensemble.identity), &options).await?;
+                return Ok((Reply::Created { sequence: sequence.into_i64(), zxid: Some(stat.czxid) }, None));
+            }
+            Request::CreateFirst { .. } => {
+                return Ok((self.write_one(request).await?, None));
+            }
+            Request::Fenced { node, path, change } => return Ok((self.fenced(&node, &path, &change).await?, None)),
+            Request::WriteAll(requests) => return Ok((Reply::Each(self.write_all(&requests).await?), None)),
+            Request::ReadAll(requests) => return Ok((Reply::Each(self.read_all(&requests).await?), None)),
+            Request::List(path, None) => return Ok((Reply::Children(client.list_children(&path).await?), None)),
+            Request::List(path, Some(_)) => {
+                let (children, watcher) = client.list_and_watch_children(&path).await?;
+                return Ok((Reply::Children(children), Some(watcher)));
+            }
+            Request::Read(path, None) => {
+                let (data, stat) = client.get_data(&path).await?;
+                return Ok((node(data, stat), None));
+            }
+            Request::Read(path, Some(_)) => {
+                let (data, stat, watcher) = client.get_and_watch_data(&path).await?;
+                return Ok((node(data, stat), Some(watcher)));
+            }
+            Request::Exists(path, _) => {
+                let (stat, watcher) = client.check_and_watch_stat(&path).await?;
+                return Ok((Reply::Exists(stat.is_some()), Some(watcher)));
+            }
+            Request::Write(path, data) => drop(client.set_data(&path, data, None).await?),
+            Request::Delete(path) => client.delete(&path, None).await?,
+            Request::DeleteAll(paths) => {
+                let mut multi = client.new_multi_writer();
+                paths.iter().try_for_each(|path| multi.add_delete(path, None))?;
+                multi.commit().await?;
+            }
+        }
+        Ok((Reply::Done, None))
+    }
+}
+
+pub(super) fn node(data: Vec<u8>, stat: zk::Stat) -> Reply {
+    Reply::Node(NodeData { data, zxid: stat.czxid, created_ms: stat.ctime, owner: stat.ephemeral_owner })
+}
+
+/// Tells a definite refusal from an unknown outcome, which breaks the link.
+pub(super) fn fault(error: zk::Error) -> Result<Fault, String> {
+    let (kind, message) = match error {
+        zk::Error::NoNode => return Ok(Fault::NoNode),
+        zk::Error::NodeExists => return Ok(Fault::Exists),
+        zk::Error::NotEmpty => return Ok(Fault::NotEmpty),
+        zk::Error::Throttled => return Ok(Fault::Throttled),
+        zk::Error::NoAuth => {
+            (ErrorKind::Denied, "an ACL forbids this; check the client's credentials and the ACLs along the path")
+        }
+        zk::Error::InvalidAcl => (
+            ErrorKind::Denied,
+            "the server rejects the client's `acl`; its schemes must be known, and `auth` needs a login",
+        ),
+        zk::Error::QuotaExceeded => (ErrorKind::Overloaded, "a ZooKeeper quota on the path is used up; raise it"),
+        zk::Error::NoChildrenForEphemerals => {
+            (ErrorKind::InvalidPath, "the path runs through an ephemeral node; choose another")
+        }
+        zk::Error::BadArguments(_) => (ErrorKind::InvalidPath, "the server refuses the path; choose another"),
+        zk::Error::Unimplemented => (ErrorKind::Config, "the server lacks an operation; use ZooKeeper 3.6 or later"),
+        zk::Error::UnexpectedErrorCode(EPHEMERAL_ON_LOCAL_SESSION) => {
+            (ErrorKind::Config, "the server allows no ephemeral nodes; set its `localSessionsUpgradingEnabled=true`")
+        }
+        unknown => return Err(format!("the connection broke ({unknown})")),
+    };
+    Ok(Fault::Refused(LockError::new(kind, message)))
+}

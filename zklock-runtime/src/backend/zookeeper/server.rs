@@ -1,0 +1,94 @@
+//! One host of `connect`, and the addresses that its name stands for.
+//!
+//! Every dial starts a lookup, but need not wait for it. A session is resumed at the last addresses that were found,
+//! however old, so a slow or failing name server costs no lock. A new session needs a recent answer: an old address may
+//! by now belong to another ensemble, which would grant the same locks a second time. Resuming is safe there, because
+//! that ensemble does not know the session.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use super::blocking::{SharedCall, Threads};
+use crate::config::Host;
+
+static LOOKUP_THREADS: Threads = Threads::new(128);
+
+/// For how long an answer counts as recent.
+const RECENT: Duration = Duration::from_secs(30);
+
+/// What a dial is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    NewSession,
+    Resume,
+}
+
+pub(super) struct Server {
+    pub(super) host: Host,
+    /// `None` if the host is written as an address. The error is the resolver's reason.
+    lookup: Option<SharedCall<Result<(), String>>>,
+    last_found: Arc<Mutex<Vec<SocketAddr>>>,
+}
+
+impl Server {
+    pub(super) fn new(host: Host) -> Self {
+        if let Ok(ip) = host.name.parse::<IpAddr>() {
+            let last_found = Arc::new(Mutex::new(vec![SocketAddr::new(ip, host.port)]));
+            return Self { host, lookup: None, last_found };
+        }
+        let last_found = Arc::new(Mutex::new(Vec::new()));
+        let (target, found) = ((host.name.clone(), host.port), last_found.clone());
+        let lookup = SharedCall::new(&LOOKUP_THREADS, move || {
+            let addresses = target.to_socket_addrs().map_err(|cause| cause.to_string())?.collect();
+            *found.lock().unwrap_or_else(PoisonError::into_inner) = addresses;
+            Ok(())
+        });
+        Self { host, lookup: Some(lookup), last_found }
+    }
+
+    pub(super) fn start_lookup(&self) {
+        if let Some(lookup) = &self.lookup {
+            lookup.start();
+        }
+    }
+
+    /// Waits for the next answer. Returns at once if no lookup is running.
+    pub(super) async fn lookup_finished(&self) {
+        if let Some(lookup) = &self.lookup {
+            lookup.finished().await;
+        }
+    }
+
+    /// How long an answer has been awaited, or `None` if no lookup is running.
+    pub(super) fn looking_up_for(&self) -> Option<Duration> {
+        self.lookup.as_ref()?.running_for()
+    }
+
+    /// How long the latest answer took to come.
+    pub(super) fn lookup_time(&self) -> Duration {
+        let latest = self.lookup.as_ref().and_then(SharedCall::latest);
+        latest.map_or(Duration::ZERO, |latest| latest.ended - latest.started)
+    }
+
+    /// The addresses that may be dialled for `purpose` now, in the resolver's order.
+    pub(super) fn addresses(&self, purpose: Purpose) -> Vec<SocketAddr> {
+        let is_recent = self.lookup.as_ref().is_none_or(|lookup| {
+            lookup.latest().is_some_and(|latest| latest.value.is_ok() && latest.ended.elapsed() < RECENT)
+        });
+        if is_recent || purpose == Purpose::Resume {
+            self.last_found.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Says why there is no address to dial.
+    pub(super) fn lookup_trouble(&self) -> String {
+        match (self.lookup.as_ref().and_then(SharedCall::latest).map(|latest| latest.value), self.looking_up_for()) {
+            (Some(Err(cause)), _) => format!("the name does not resolve ({cause})"),
+            (_, Some(waited)) => format!("the lookup of the name has had no answer for {waited:.1?}"),
+            (_, None) => "the name has no address".into(),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The configuration that the environment describes: a file, and `ZKLOCK_` variables over its default client.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use super::document::Document;
+use super::source::read_text;
+use super::{Config, DEFAULT_CLIENT, UNNAMED, invalid};
+use crate::error::LockError;
+
+const PREFIX: &str = "ZKLOCK_";
+const FILE_VARIABLE: &str = "ZKLOCK_CONFIG";
+const CONNECT_VARIABLE: &str = "ZKLOCK_CONNECT";
+const DEFAULT_FILE: &str = "zklock.toml";
+
+/// Every key of a client. A test checks that none is missing.
+pub(super) const KEYS: [&str; 23] = [
+    "connect",
+    "namespace",
+    "session_timeout",
+    "connect_timeout",
+    "default_timeout",
+    "identity",
+    "retry_backoff",
+    "max_retry_backoff",
+    "max_sessions",
+    "acl",
+    "digest.username",
+    "digest.password",
+    "digest.password_env",
+    "digest.password_file",
+    "sasl.username",
+    "sasl.password",
+    "sasl.password_env",
+    "sasl.password_file",
+    "kerberos.service",
+    "kerberos.host",
+    "tls.ca_file",
+    "tls.cert_file",
+    "tls.key_file",
+];
+
+/// The `ZKLOCK_` variables, by name. One that is empty or blank counts as unset.
+pub(super) struct Variables(BTreeMap<String, OsString>);
+
+impl Variables {
+    pub(super) fn new(all: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
+        let set = all.into_iter().filter(|(_, value)| !value.as_encoded_bytes().trim_ascii().is_empty());
+        let named = set.map(|(name, value)| (name.to_string_lossy().into_owned(), value));
+        Self(named.filter(|(name, _)| name.starts_with(PREFIX)).collect())
+    }
+
+    /// `given` is a client's name and a `connect` for it, which outranks both the file and the variables.
+    pub(super) fn into_config(mut self, given: Option<(&str, &str)>) -> Result<Config, LockError> {
+        let gives_default = given.is_some_and(|(client, _)| client == DEFAULT_CLIENT);
+        if gives_default {
+            self.0.remove(CONNECT_VARIABLE);
+        }
+        let named_file = self.0.get(FILE_VARIABLE).map(PathBuf::from);
+        let local_file = || Some(PathBuf::from(DEFAULT_FILE)).filter(|file| file.symlink_metadata().is_ok());
+        let file = named_file.clone().or_else(local_file);
+        let blame = |error: LockError| match named_file {
+            Some(_) => invalid(format!("{error} (from {FILE_VARIABLE})")),
+            None => error,
+        };
+        let text = file.as_deref().map(read_text).transpose().map_err(blame)?.unwrap_or_default();
+        let name = file.as_ref().map_or_else(|| UNNAMED.to_owned(), |file| file.display().to_string());
+        let mut document = Document::parse(&text, &name).map_err(blame)?;
+
+        let has_connect = self.0.contains_key(CONNECT_VARIABLE);
+        let has_default = document.has_default_client() || has_connect || gives_default;
+        let warnings = self.apply(&mut document, has_default)?;
+        log_once(&warnings);
+        if file.is_none() && !has_connect && given.is_none() {
+            return Err(no_configuration(&warnings));
+        }
+        let mut config = document.check()?;
+        config.warnings = warnings;
+        if let Some(file) = file {
+            config.anchor(&file);
+        }
+        match given {
+            Some((client, connect)) => config.with_connect(client, connect),
+            None => Ok(config),
+        }
+    }
+
+    /// Sets the keys that the variables name, and gives a warning for each variable that has no effect.
+    fn apply<'a>(&'a self, document: &mut Document<'a>, has_default: bool) -> Result<Vec<String>, LockError> {
+        // A variable that holds a login's password is nothing else, even if its name is that of a key.
+        let mut passwords = document.password_variables();
+        let pointers = self.0.iter().filter(|(name, _)| key_of(name).is_some_and(|key| key.ends_with("_env")));
+        passwords.extend(pointers.map(|(_, value)| value.to_string_lossy().trim().to_owned()));
+
+        let mut warnings = Vec::new();
+        for (name, value) in self.0.iter().filter(|(name, _)| !is_own(name) && !passwords.contains(name)) {
+            match key_of(name) {
+                Some(key) if has_default => {
+                    document.set(key, value_for(key, name, value)?, name);
+                }
+                Some(_) => warnings.push(format!("{name} is ignored: it sets the client `default`, and there is none")),
+                None => warnings.push(format!(
+                    "{} is ignored: it is not {PREFIX} and a key in upper case, such as ZKLOCK_NAMESPACE",
+                    name.escape_debug()
+                )),
+            }
+        }
+        Ok(warnings)
+    }
+}
+
+fn key_of(variable: &str) -> Option<&'static str> {
+    let name = variable.strip_prefix(PREFIX)?;
+    KEYS.into_iter().find(|key| key.replace('.', "_").to_ascii_uppercase() == name)
+}
+
+/// Whether zklock uses this name for something other than a key: in `zklock run`, or in its tests and benchmark.
+fn is_own(variable: &str) -> bool {
+    let name = variable.strip_prefix(PREFIX).unwrap_or(variable);
+    ["CONFIG", "TOKEN", "TOKENS", "RUN_NUMBER", "SEED", "SCHEDULES"].contains(&name)
+        || name.starts_with("TEST_")
+        || name.starts_with("BENCH_")
+}
+
+fn value_for(key: &str, variable: &str, value: &OsString) -> Result<String, LockError> {
+    let text = value.to_str().ok_or_else(|| invalid(format!("the value is not UTF-8 (from {variable})")))?;
+    if key.ends_with(".password") {
+        // Spaces may be part of a password. A line ending is left over from the file that the value came from.
+        return Ok(text.trim_end_matches(['\r', '\n']).to_owned());
+    }
+    // A file that a variable names is found from the working directory, not from the configuration's.
+    Ok(if key.ends_with("_file") { absolute(text.trim()) } else { text.trim().to_owned() })
+}
+
+fn absolute(file: &str) -> String {
+    std::path::absolute(Path::new(file)).map_or_else(|_| file.to_owned(), |file| file.display().to_string())
+}
+
+fn no_configuration(warnings: &[String]) -> LockError {
+    let mut message = format!(
+        "no configuration: {FILE_VARIABLE} and {CONNECT_VARIABLE} are not set, and there is no {}; \
+         create it with `[clients.default]` and `connect = \"host:2181\"`, or set one of the two",
+        absolute(DEFAULT_FILE)
+    );
+    for warning in warnings {
+        message = format!("{message}; {warning}");
+    }
+    invalid(message)
+}
+
+/// The environment is read again by every call until it gives a usable configuration, so repeats are held back.
+fn log_once(warnings: &[String]) {
+    static LOGGED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    for warning in warnings {
+        let is_new = LOGGED.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone());
+        if is_new {
+            tracing::warn!("{warning}");
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! One client's settings as plain values, with every default filled in.
+
+use std::time::Duration;
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) identity: String,
+    /// Chroot and namespace, or empty.
+    pub(crate) root: String,
+    /// How long an unused directory is kept for the next call.
+    pub(crate) linger: Duration,
+    /// How long a body on a free lock runs before its node is watched. One that ends sooner saves the request, and
+    /// could not have had its answer anyway.
+    pub(crate) watch_delay: Duration,
+    pub(crate) tuning: Tuning,
+    pub(crate) seed: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tuning {
+    pub(crate) session_timeout: Duration,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) first_backoff: Duration,
+    pub(crate) longest_backoff: Duration,
+    pub(crate) max_sessions: usize,
+}

@@ -1,0 +1,121 @@
+//! `ZKLOCK_` variables over a file.
+
+use super::*;
+use crate::config::environment::KEYS;
+
+const FILE: &str = "[clients.default]\nconnect = 'zk/prod'\nnamespace = 'from-file'\n";
+
+fn read(file: Option<&str>, variables: &[(&str, &str)]) -> Result<Config, String> {
+    let dir = tempfile::tempdir().unwrap();
+    let mut all: Vec<_> = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
+    if let Some(text) = file {
+        std::fs::write(dir.path().join("zklock.toml"), text).unwrap();
+        all.push(("ZKLOCK_CONFIG".into(), dir.path().join("zklock.toml").into()));
+    }
+    Variables::new(all).into_config(None).map_err(|error| error.to_string())
+}
+
+fn default_client(config: &Config) -> &ClientConfig {
+    config.client("default").unwrap().0
+}
+
+fn password(config: &Config) -> Result<String, String> {
+    default_client(config).security().digest.unwrap().password().map_err(|error| error.to_string())
+}
+
+#[test]
+fn a_variable_sets_its_key_of_the_default_client_over_the_file() {
+    let variables = [
+        ("ZKLOCK_NAMESPACE", "my team"),
+        ("ZKLOCK_IDENTITY", "007\r"),
+        ("ZKLOCK_SESSION_TIMEOUT", "30s"),
+        ("ZKLOCK_MAX_SESSIONS", "3"),
+        ("ZKLOCK_ACL", "auth::r,sasl:ops:cdrwa"),
+        ("ZKLOCK_DIGEST_USERNAME", "42"),
+        ("ZKLOCK_DIGEST_PASSWORD", " 007 "),
+    ];
+    let config = read(Some(&format!("{FILE}[clients.eu]\nconnect = 'zk'")), &variables).unwrap();
+    let (settings, security) = (default_client(&config).settings(), default_client(&config).security());
+    assert_eq!((&*settings.root, &*settings.identity), ("/prod/my team", "007"));
+    assert_eq!((settings.tuning.session_timeout.as_secs(), settings.tuning.max_sessions), (30, 3));
+    assert_eq!((security.acl.len(), password(&config).unwrap()), (2, " 007 ".into()));
+    assert_eq!(config.client("eu").unwrap().0.settings().root, "");
+    assert_eq!(config.warnings(), [""; 0]);
+}
+
+#[test]
+fn an_empty_variable_is_unset() {
+    for blank in ["", " ", "\r"] {
+        let config = read(Some(FILE), &[("ZKLOCK_NAMESPACE", blank), ("ZKLOCK_TYPO", blank)]).unwrap();
+        assert_eq!((&*default_client(&config).settings().root, config.warnings().len()), ("/prod/from-file", 0));
+    }
+}
+
+#[test]
+fn a_variable_completes_or_replaces_the_files_password() {
+    for login in ["username = 'u'", "username = 'u', password_file = 'gone'", "username = 'u', password = 'old'"] {
+        let file = format!("{FILE}digest = {{ {login} }}");
+        assert_eq!(password(&read(Some(&file), &[("ZKLOCK_DIGEST_PASSWORD", "new")]).unwrap()).unwrap(), "new");
+        let relative = read(Some(&file), &[("ZKLOCK_DIGEST_PASSWORD_FILE", "no-such-file")]).unwrap();
+        let in_working_directory = std::path::absolute("no-such-file").unwrap().display().to_string();
+        assert!(password(&relative).unwrap_err().contains(&in_working_directory));
+    }
+}
+
+#[test]
+fn a_mistake_names_its_variables_and_only_those() {
+    let error = |file, variables: &[_]| read(Some(file), variables).unwrap_err();
+    let bad_value = error(FILE, &[("ZKLOCK_IDENTITY", "a"), ("ZKLOCK_SESSION_TIMEOUT", "20")]);
+    assert!(bad_value.ends_with("(from ZKLOCK_SESSION_TIMEOUT)") && !bad_value.contains("line"), "{bad_value}");
+
+    let incomplete = error(FILE, &[("ZKLOCK_DIGEST_PASSWORD", SECRET)]);
+    assert_eq!(incomplete, "a login needs a `username` (from ZKLOCK_DIGEST_PASSWORD)");
+
+    let with_login = format!("{FILE}digest = {{ username = 'u' }}");
+    let both = error(&with_login, &[("ZKLOCK_DIGEST_PASSWORD", SECRET), ("ZKLOCK_DIGEST_PASSWORD_FILE", "f")]);
+    assert!(both.contains("line 4: give exactly one") && !both.contains(SECRET), "{both}");
+    assert!(both.ends_with("(from ZKLOCK_DIGEST_PASSWORD, ZKLOCK_DIGEST_PASSWORD_FILE)"), "{both}");
+
+    let in_file = error("[clients]\ndefault = 3", &[("ZKLOCK_CONNECT", "zk")]);
+    assert!(in_file.contains("line 2") && !in_file.contains("ZKLOCK_CONNECT"), "{in_file}");
+}
+
+#[test]
+fn only_a_variable_without_effect_draws_a_warning() {
+    let file = format!("{FILE}[clients.eu]\nconnect = 'zk'\ndigest = {{ username = 'u', password_env = 'ZKLOCK_EU' }}");
+    let quiet = ["ZKLOCK_TOKEN", "ZKLOCK_TOKENS", "ZKLOCK_TEST_CHILD", "ZKLOCK_EU", "ZKLOCK_OURS", "ZKLOCKED"];
+    let mut variables = quiet.map(|name| (name, SECRET)).to_vec();
+    variables.extend([("ZKLOCK_DIGEST_USERNAME", "u"), ("ZKLOCK_DIGEST_PASSWORD_ENV", "ZKLOCK_OURS")]);
+    variables.push(("ZKLOCK_PASWORD", SECRET));
+    let config = read(Some(&file), &variables).unwrap();
+    let [warning] = config.warnings() else { panic!("{:?}", config.warnings()) };
+    assert!(warning.starts_with("ZKLOCK_PASWORD is ignored") && !warning.contains(SECRET), "{warning}");
+
+    assert!(read(None, &[("ZKLOCK_CONECT", "zk")]).unwrap_err().contains("ZKLOCK_CONECT is ignored"));
+}
+
+#[test]
+fn a_variable_that_password_env_names_sets_no_key() {
+    let eu = "[clients.eu]\nconnect = 'zk'\ndigest = { username = 'u', password_env = 'ZKLOCK_DIGEST_PASSWORD' }";
+    let config = read(Some(&format!("{FILE}{eu}")), &[("ZKLOCK_DIGEST_PASSWORD", SECRET)]).unwrap();
+    assert!(default_client(&config).security().digest.is_none());
+}
+
+#[test]
+fn variables_make_no_default_client_that_has_no_servers() {
+    let config = read(Some("[clients.eu]\nconnect = 'zk'"), &[("ZKLOCK_NAMESPACE", "prod")]).unwrap();
+    assert_eq!(config.names().collect::<Vec<_>>(), ["eu"]);
+    assert!(config.warnings()[0].starts_with("ZKLOCK_NAMESPACE is ignored"));
+}
+
+#[test]
+fn every_key_has_a_variable() {
+    // The error for an unknown key lists the known ones.
+    let keys_under = |prefix: &str| {
+        let message = with_default_client(&format!("{prefix}unknown = 1")).unwrap_err().to_string();
+        let listed = message.split_once("expected ").unwrap().1.split('`').skip(1).step_by(2);
+        listed.map(|key| format!("{prefix}{key}")).collect::<Vec<_>>()
+    };
+    let with_nested = |key: String| if KEYS.contains(&&*key) { vec![key] } else { keys_under(&format!("{key}.")) };
+    assert_eq!(keys_under("").into_iter().flat_map(with_nested).collect::<Vec<_>>(), KEYS);
+}

@@ -1,0 +1,108 @@
+//! The claims and queries that await the protocol's effects, and the carrying out of those effects.
+//!
+//! An effect is carried out in two halves. Under the engine's mutex its result is written where the caller will find
+//! it. Whatever may run application code is collected in an [`Aftermath`], which runs once the mutex is free.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::Waker;
+
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+
+use super::claim::Claim;
+use super::log;
+use super::watch::Trigger;
+use crate::error::LockError;
+use crate::messages::{Answer, Fault};
+use crate::protocol::{ClaimId, Effect, Loss, Note, QueryId, Refusal};
+use crate::signal::{Signal, contain_panic};
+
+#[derive(Default)]
+pub(super) struct Callers {
+    /// From the submission until nothing of the claim is left on the server.
+    pub(super) claims: BTreeMap<ClaimId, Arc<Claim>>,
+    pub(super) queries: BTreeMap<QueryId, oneshot::Sender<Answer>>,
+    pub(super) watches: BTreeMap<QueryId, Arc<Trigger>>,
+}
+
+impl Callers {
+    pub(super) fn apply(&mut self, effect: Effect, aftermath: &mut Aftermath) {
+        match effect {
+            Effect::Granted(id, grant) => self.tell(id, aftermath, |claim| claim.decide(Ok(grant))),
+            Effect::Refused(id, refusal) => self.tell(id, aftermath, |claim| claim.decide(Err(refusal))),
+            Effect::MustWait(id) => self.tell(id, aftermath, Claim::report_wait),
+            Effect::Lost(id, loss) => self.tell(id, aftermath, |claim| claim.lose(loss)),
+            Effect::Revoked(id) => self.tell(id, aftermath, Claim::revoke),
+            Effect::Cleared(id) => {
+                self.tell(id, aftermath, Claim::clear);
+                self.claims.remove(&id);
+            }
+            Effect::Answered(id, answer) => {
+                if let Some(query) = self.queries.remove(&id) {
+                    aftermath.answers.push((query, answer));
+                }
+            }
+            Effect::Outdated(id) => {
+                if let Some(watch) = self.watches.remove(&id) {
+                    watch.fire(aftermath);
+                }
+            }
+            Effect::Log(note) => aftermath.notes.push(note),
+        }
+    }
+
+    fn tell(&self, id: ClaimId, aftermath: &mut Aftermath, write: impl FnOnce(&Claim)) {
+        if let Some(claim) = self.claims.get(&id) {
+            write(claim);
+            aftermath.signals.push(claim.signal.clone());
+        }
+    }
+
+    /// The engine has failed: every holder has lost its lock, and every waiter and query is refused.
+    pub(super) fn fail_all(&mut self, error: &LockError, aftermath: &mut Aftermath) {
+        for claim in self.claims.values() {
+            claim.lose(Loss::EngineFailed);
+            claim.decide(Err(Refusal::Failed(error.clone())));
+            if claim.is_released() {
+                claim.clear();
+            }
+            aftermath.signals.push(claim.signal.clone());
+        }
+        for watch in std::mem::take(&mut self.watches).into_values() {
+            watch.fire(aftermath);
+        }
+        for query in std::mem::take(&mut self.queries).into_values() {
+            aftermath.answers.push((query, Err(Fault::Refused(error.clone()))));
+        }
+    }
+}
+
+/// What has to wait until the engine's mutex is free, because wakers and log subscribers may run any code.
+#[derive(Default)]
+#[must_use]
+pub(super) struct Aftermath {
+    pub(super) signals: SmallVec<[Signal; 2]>,
+    /// The driver, or the in-process store's other clients.
+    pub(super) wakers: Vec<Waker>,
+    pub(super) answers: Vec<(oneshot::Sender<Answer>, Answer)>,
+    pub(super) notes: Vec<Note>,
+}
+
+impl Aftermath {
+    /// Holders hear first, since a subscriber may block.
+    pub(super) fn run(self) {
+        for signal in self.signals {
+            signal.raise();
+        }
+        for waker in self.wakers {
+            contain_panic(|| waker.wake());
+        }
+        for (query, answer) in self.answers {
+            contain_panic(|| drop(query.send(answer)));
+        }
+        for note in self.notes {
+            contain_panic(|| log::write(note));
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What a caller and the engine share about one claim.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use super::Engine;
+use super::thread::Process;
+use crate::protocol::{ClaimId, Ending, Grant, Loss, Refusal};
+use crate::signal::Signal;
+use crate::time::Moment;
+
+/// One caller's request for the lock in one directory. The engine writes its fate here, and the caller reads it
+/// without taking the engine's mutex. Each part is written once and never taken back.
+pub(crate) struct Claim {
+    pub(super) dir: Arc<str>,
+    /// The process whose session has the node. `None` in-process, where a fork copies the whole store.
+    owner: Option<Process>,
+    /// Raised after the engine has changed any of the fields below.
+    pub(crate) signal: Signal,
+    outcome: OnceLock<Result<Grant, Refusal>>,
+    must_wait: AtomicBool,
+    loss: OnceLock<Loss>,
+    /// The node itself is gone, which a lapse of the lease does not imply.
+    void: AtomicBool,
+    revoked: AtomicBool,
+    /// Nothing of this claim is left on the server.
+    cleared: AtomicBool,
+    tainted: AtomicBool,
+    /// Its ticket has been dropped.
+    released: AtomicBool,
+}
+
+impl Claim {
+    pub(super) fn new(dir: Arc<str>, owner: Option<Process>) -> Self {
+        let (signal, outcome, must_wait, loss, void, revoked, cleared, tainted, released) = Default::default();
+        Self { dir, owner, signal, outcome, must_wait, loss, void, revoked, cleared, tainted, released }
+    }
+
+    pub(crate) fn outcome(&self) -> Option<&Result<Grant, Refusal>> {
+        self.outcome.get()
+    }
+
+    /// When the granted lock's lease ends as things stand. [`Self::signal`] announces every other loss but a fork.
+    pub(crate) fn lease_end(&self) -> Moment {
+        match self.outcome.get() {
+            Some(Ok(grant)) => grant.lease.end(),
+            _ => Moment::NEVER,
+        }
+    }
+
+    /// Why the granted lock is no longer held. It reads the lease itself, since the engine's timer may be late.
+    pub(crate) fn loss(&self, now: Moment) -> Option<Loss> {
+        if self.owner.is_some_and(|owner| !owner.is_this_one()) {
+            return Some(Loss::Forked);
+        }
+        if now >= self.lease_end() {
+            // It is recorded, so that a renewal that lands just now cannot bring back a lock that was seen to be lost.
+            let _ = self.loss.set(Loss::LeaseLapsed);
+        }
+        self.loss.get().copied()
+    }
+
+    /// Whether somebody has been in its way. Only a claim that has asked for this is told.
+    pub(crate) fn must_wait(&self) -> bool {
+        self.must_wait.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn is_void(&self) -> bool {
+        self.void.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.revoked.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn is_cleared(&self) -> bool {
+        self.cleared.load(Ordering::Acquire)
+    }
+
+    /// Notes that work under this claim was cut short and may have requests in flight: its token must not be reused.
+    pub(crate) fn taint(&self) {
+        self.tainted.store(true, Ordering::Release);
+    }
+
+    pub(super) fn is_released(&self) -> bool {
+        self.released.load(Ordering::Acquire)
+    }
+
+    fn ending(&self, now: Moment) -> Ending {
+        if self.tainted.load(Ordering::Acquire) || self.loss(now).is_some() { Ending::Tainted } else { Ending::Clean }
+    }
+
+    /// The first decision stands.
+    pub(super) fn decide(&self, outcome: Result<Grant, Refusal>) {
+        let _ = self.outcome.set(outcome);
+    }
+
+    pub(super) fn report_wait(&self) {
+        self.must_wait.store(true, Ordering::Release);
+    }
+
+    pub(super) fn lose(&self, loss: Loss) {
+        if loss != Loss::LeaseLapsed {
+            self.void.store(true, Ordering::Release);
+        }
+        let _ = self.loss.set(loss);
+    }
+
+    pub(super) fn revoke(&self) {
+        self.revoked.store(true, Ordering::Release);
+    }
+
+    pub(super) fn clear(&self) {
+        self.cleared.store(true, Ordering::Release);
+    }
+}
+
+/// Keeps a claim in its queue, or keeps its lock. Dropping it starts the release.
+pub(crate) struct Ticket {
+    engine: Arc<Engine>,
+    /// `None` if the engine could not take the claim.
+    pub(super) id: Option<ClaimId>,
+    pub(crate) claim: Arc<Claim>,
+}
+
+impl Ticket {
+    pub(super) fn new(engine: Arc<Engine>, id: Option<ClaimId>, claim: Arc<Claim>) -> Self {
+        Self { engine, id, claim }
+    }
+
+    /// Why the claim has not been granted so far.
+    pub(crate) fn explain(&self) -> Refusal {
+        let explained = self.engine.update(|protocol| Some(protocol.explain(&self.claim.dir, self.id?)));
+        explained.map_or_else(Refusal::Failed, |refusal| refusal.unwrap_or(Refusal::Unanswered))
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let Some(id) = self.id else { return };
+        self.claim.released.store(true, Ordering::Release);
+        let released = self.engine.update(|protocol| {
+            protocol.release(&self.claim.dir, id, self.claim.ending(protocol.now()));
+        });
+        if released.is_err() {
+            self.engine.release_after_failure(id, &self.claim);
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Time, as an argument: the real clock, the caller's tokio clock, or a simulated one.
+
+use std::cell::Cell;
+use std::future::Future;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+
+use futures_util::task::AtomicWaker;
+use once_cell::sync::Lazy;
+use tokio::runtime::Handle;
+
+use super::thread;
+use crate::os;
+use crate::signal::contain_panic;
+use crate::time::Moment;
+
+/// A pending call of a waker. Dropping it cancels the call.
+pub(crate) type Alarm = Box<dyn Send + Sync>;
+
+pub(crate) trait Clock: Send + Sync {
+    fn now(&self) -> Moment;
+
+    /// Wakes `waker` after `delay`. Nobody has to poll anything for that, so it works for a future that is neglected.
+    fn alarm(&self, delay: Duration, waker: &Waker) -> Alarm;
+}
+
+impl dyn Clock {
+    /// Runs `future` for at most `limit`.
+    pub(crate) async fn within<T>(&self, limit: Duration, future: impl Future<Output = T>) -> Option<T> {
+        let bell = Arc::new(Bell::default());
+        let _alarm = self.alarm(limit, &bell.clone().into());
+        let mut future = pin!(future);
+        std::future::poll_fn(|cx| {
+            bell.task.register(cx.waker());
+            match future.as_mut().poll(cx) {
+                Poll::Ready(value) => Poll::Ready(Some(value)),
+                Poll::Pending if bell.rung.load(Ordering::Acquire) => Poll::Ready(None),
+                Poll::Pending => Poll::Pending,
+            }
+        })
+        .await
+    }
+}
+
+#[derive(Default)]
+struct Bell {
+    rung: AtomicBool,
+    task: AtomicWaker,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.rung.store(true, Ordering::Release);
+        self.task.wake();
+    }
+}
+
+/// The clock of leases. It runs on while the machine is suspended, and its alarms ring on the library's thread.
+pub(crate) struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> Moment {
+        Moment::default() + os::uptime()
+    }
+
+    fn alarm(&self, delay: Duration, waker: &Waker) -> Alarm {
+        alarm_on(thread::runtime().ok(), delay, waker)
+    }
+}
+
+/// The clock of the in-process store: that of the caller's tokio runtime, so that a paused clock is obeyed.
+pub(crate) struct CallerClock;
+
+impl Clock for CallerClock {
+    fn now(&self) -> Moment {
+        static ORIGIN: Lazy<Instant> = Lazy::new(Instant::now);
+        // A clock that was paused before the first reading lies before the origin.
+        const HEAD_START: Duration = Duration::from_secs(365 * 24 * 3600);
+        let origin = *ORIGIN;
+        Moment::default() + (tokio::time::Instant::now().into_std() + HEAD_START).saturating_duration_since(origin)
+    }
+
+    fn alarm(&self, delay: Duration, waker: &Waker) -> Alarm {
+        let callers = Handle::try_current().ok().filter(|_| !USES_OWN_TIMER.get());
+        alarm_on(callers.as_ref().or_else(|| thread::runtime().ok()), delay, waker)
+    }
+}
+
+thread_local!(static USES_OWN_TIMER: Cell<bool> = const { Cell::new(false) });
+
+/// While it lives, the alarms that this thread sets on a [`CallerClock`] ring on the library's thread.
+///
+/// Blocking calls need that. A runtime that is dropped stops its timer first, and then waits for its blocking pool.
+pub(crate) struct OwnTimer {
+    was_in_use: bool,
+}
+
+impl OwnTimer {
+    pub(crate) fn for_this_thread() -> Self {
+        Self { was_in_use: USES_OWN_TIMER.replace(true) }
+    }
+}
+
+impl Drop for OwnTimer {
+    fn drop(&mut self) {
+        USES_OWN_TIMER.set(self.was_in_use);
+    }
+}
+
+/// Keeps a waker's panic from unwinding into the timer that rings it, where it would cost other alarms their call.
+struct Contained(Option<Waker>);
+
+impl Wake for Contained {
+    fn wake(self: Arc<Self>) {
+        if let Some(waker) = &self.0 {
+            contain_panic(|| waker.wake_by_ref());
+        }
+    }
+}
+
+impl Drop for Contained {
+    fn drop(&mut self) {
+        contain_panic(|| drop(self.0.take()));
+    }
+}
+
+fn alarm_on(runtime: Option<&Handle>, delay: Duration, waker: &Waker) -> Alarm {
+    let waker = &Waker::from(Arc::new(Contained(Some(waker.clone()))));
+    let Some(runtime) = runtime else {
+        // With no timer anywhere, as in a forked child, giving up early is better than waiting for ever.
+        waker.wake_by_ref();
+        return Box::new(());
+    };
+    let _context = runtime.enter();
+    // A task that has spent its budget would be woken at once, which here means "the time is up".
+    let mut sleep = Box::pin(tokio::task::coop::unconstrained(tokio::time::sleep(delay)));
+    if sleep.as_mut().poll(&mut Context::from_waker(waker)).is_ready() {
+        waker.wake_by_ref();
+    }
+    Box::new(sleep)
+}

@@ -1,0 +1,88 @@
+//! The part of an engine that its mutex guards, and the steps that run under that mutex.
+
+use std::any::Any;
+use std::task::Waker;
+
+use super::callers::{Aftermath, Callers};
+use crate::backend::memory::Connection;
+use crate::error::{ErrorKind, LockError};
+use crate::protocol::{ConnectionState, Protocol};
+use crate::time::Moment;
+
+/// What the engine's mutex guards.
+pub(super) struct Core {
+    pub(super) protocol: Protocol,
+    pub(super) backend: Backend,
+    pub(super) callers: Callers,
+    pub(super) reported: Option<ConnectionState>,
+    /// Set once the engine has failed.
+    pub(super) failure: Option<LockError>,
+}
+
+pub(super) enum Backend {
+    InProcess(Connection),
+    /// A driver calls [`Engine::turn`](super::Engine::turn) at `due`, or when it is woken.
+    Driven {
+        driver: Waker,
+        due: Moment,
+    },
+}
+
+impl Core {
+    /// Carries out all that follows from the inputs so far, or wakes the driver for what only it can do.
+    pub(super) fn settle(&mut self, aftermath: &mut Aftermath) {
+        if let Backend::InProcess(connection) = &mut self.backend {
+            // What other clients have caused comes first: a node may have been deleted under its waiter.
+            let mut events = connection.exchange(Vec::new(), &mut aftermath.wakers);
+            loop {
+                for (session, event) in events {
+                    self.protocol.handle(session, event);
+                }
+                events = connection.exchange(self.protocol.take_commands(), &mut aftermath.wakers);
+                if events.is_empty() {
+                    break;
+                }
+            }
+        }
+        self.apply_effects(aftermath);
+        if let Backend::Driven { driver, due } = &mut self.backend
+            && (self.protocol.next_turn() < *due || self.protocol.is_finished())
+        {
+            *due = Moment::default();
+            aftermath.wakers.push(driver.clone());
+        }
+    }
+
+    pub(super) fn apply_effects(&mut self, aftermath: &mut Aftermath) {
+        for effect in self.protocol.settle() {
+            self.callers.apply(effect, aftermath);
+        }
+    }
+
+    pub(super) fn fail(&mut self, panic: &(dyn Any + Send), aftermath: &mut Aftermath) -> LockError {
+        let cause =
+            panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
+        let message = format!(
+            "this client has stopped, because zklock panicked ({}); restart the process, and please report the bug",
+            cause.unwrap_or("no message")
+        );
+        let error = LockError::new(ErrorKind::Unavailable, message);
+        self.failure = Some(error.clone());
+        self.callers.fail_all(&error, aftermath);
+        if let Backend::Driven { driver, .. } = &self.backend {
+            aftermath.wakers.push(driver.clone());
+        }
+        // No effect will clear the claims that have been released already.
+        self.callers.claims.retain(|_, claim| !claim.is_released());
+        self.end_unused_sessions(aftermath);
+        error
+    }
+
+    pub(super) fn end_unused_sessions(&mut self, aftermath: &mut Aftermath) {
+        if let Backend::InProcess(connection) = &mut self.backend
+            && self.callers.claims.is_empty()
+        {
+            connection.close_all(&mut aftermath.wakers);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! What a client's clones and locks share. The engine shuts down when the last of them is dropped.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Engine;
+#[cfg(feature = "testing")]
+use super::grant_log::GrantLog;
+use crate::error::{ErrorKind, LockError};
+use crate::time::Wait;
+
+pub(crate) struct Handle {
+    pub(crate) engine: Arc<Engine>,
+    /// Chroot and namespace, or empty.
+    root: String,
+    pub(crate) default_wait: Wait,
+    pub(crate) in_process: bool,
+    /// Set on the clients of a `TestStore`.
+    #[cfg(feature = "testing")]
+    grant_log: std::sync::OnceLock<GrantLog>,
+}
+
+impl Handle {
+    pub(crate) fn new(engine: Arc<Engine>, root: String, default_wait: Wait, in_process: bool) -> Arc<Self> {
+        Arc::new(Self {
+            engine,
+            root,
+            default_wait,
+            in_process,
+            #[cfg(feature = "testing")]
+            grant_log: Default::default(),
+        })
+    }
+
+    /// Where `path`, and then `suffix`, is on the server.
+    pub(crate) fn locate(&self, path: &str, suffix: &str) -> Arc<str> {
+        [&self.root, path, suffix].concat().into()
+    }
+
+    /// Whether both are the same client.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+
+    /// The log of this client's grants, which begins with the first call of this method.
+    #[cfg(feature = "testing")]
+    pub(crate) fn keep_grant_log(&self) -> &GrantLog {
+        self.grant_log.get_or_init(GrantLog::default)
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn grant_log(&self) -> Option<&GrantLog> {
+        self.grant_log.get()
+    }
+
+    pub(crate) fn begin_shutdown(&self) {
+        self.engine.begin_shutdown();
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.begin_shutdown();
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("name", &self.engine.name).finish_non_exhaustive()
+    }
+}
+
+/// The error of a call that comes after a shutdown.
+pub(crate) fn shut_down() -> LockError {
+    LockError::new(ErrorKind::Shutdown, "the client has been shut down and takes no more locks")
+}

@@ -1,0 +1,285 @@
+//! The engine: one client's [`Protocol`], joined to a backend and a clock. It is the one place that runs effects.
+//!
+//! Callers work on the protocol from their own threads, under one mutex, so a hand-over within the process needs no
+//! other thread. The in-process backend answers under that same mutex. ZooKeeper is served by the [`driver`], on the
+//! library's [`thread`].
+//!
+//! Two rules keep that thread alive and its promises true:
+//!
+//! - No application code runs under the mutex, and none may unwind into the engine: see [`callers`].
+//! - If zklock's own code panics, the engine has *failed*. The protocol, which may be half updated, is never used
+//!   again, and its pending effects are dropped. Every holder is told at once, and every call fails. The session is
+//!   left to expire, since bodies may still be running.
+
+mod callers;
+mod claim;
+pub(crate) mod clock;
+mod core;
+pub(crate) mod driver;
+#[cfg(feature = "testing")]
+mod grant_log;
+mod handle;
+mod holder_queries;
+mod log;
+mod query;
+pub(crate) mod rings;
+mod states;
+pub(crate) mod telemetry;
+#[cfg(test)]
+mod tests;
+mod thread;
+mod watch;
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use self::callers::{Aftermath, Callers};
+pub(crate) use self::claim::{Claim, Ticket};
+use self::clock::{CallerClock, Clock};
+use self::core::{Backend, Core};
+pub(crate) use self::handle::{Handle, shut_down};
+pub use self::states::ConnectionStates;
+use self::states::StateLog;
+use self::thread::Process;
+pub(crate) use self::watch::{Changes, WatchTicket};
+use crate::backend::memory::Memory;
+use crate::config::Settings;
+use crate::error::LockError;
+use crate::messages::{Command, Event, SessionId};
+use crate::protocol::{ClaimId, ConnectionState, Protocol, Refusal, Terms, Timing};
+use crate::signal::{self, Signal, lock};
+use crate::time::Moment;
+
+pub(crate) struct Engine {
+    pub(crate) name: Arc<str>,
+    pub(crate) clock: Box<dyn Clock>,
+    pub(crate) connect_timeout: Duration,
+    /// The process in which its sessions live. `None` in-process, where a fork copies the whole store.
+    process: Option<Process>,
+    core: Mutex<Core>,
+    states: Arc<StateLog>,
+    is_shutting_down: AtomicBool,
+    shutdown_began: Signal,
+    detector: rings::Detector,
+}
+
+/// What the driver is to do after an [`Engine::turn`].
+pub(crate) struct Turn {
+    pub(crate) commands: Vec<(SessionId, Command)>,
+    pub(crate) due: Moment,
+    pub(crate) finished: bool,
+}
+
+impl Engine {
+    pub(crate) fn driven(name: &str, settings: Settings, clock: Box<dyn Clock>) -> Arc<Self> {
+        let backend = Backend::Driven { driver: Waker::noop().clone(), due: Moment::NEVER };
+        Arc::new(Self::new(name, settings, clock, backend))
+    }
+
+    pub(crate) fn in_process(name: &str, settings: Settings, memory: Memory) -> Arc<Self> {
+        /// Makes the engine handle the events that another client's write has left for it.
+        struct Poke(Weak<Engine>);
+
+        impl Wake for Poke {
+            fn wake(self: Arc<Self>) {
+                if let Some(engine) = self.0.upgrade() {
+                    let _ = engine.update(|_| ());
+                }
+            }
+        }
+
+        Arc::new_cyclic(|engine| {
+            let connection = memory.attach(settings.identity.clone(), Arc::new(Poke(engine.clone())).into());
+            Self::new(name, settings, Box::new(CallerClock), Backend::InProcess(connection))
+        })
+    }
+
+    fn new(name: &str, settings: Settings, clock: Box<dyn Clock>, backend: Backend) -> Self {
+        Self {
+            name: name.into(),
+            clock,
+            connect_timeout: settings.tuning.connect_timeout,
+            process: matches!(backend, Backend::Driven { .. }).then(Process::this_one),
+            core: Mutex::new(Core {
+                protocol: Protocol::new(settings),
+                backend,
+                callers: Callers::default(),
+                reported: None,
+                failure: None,
+            }),
+            states: Arc::default(),
+            is_shutting_down: AtomicBool::new(false),
+            shutdown_began: Signal::default(),
+            detector: rings::Detector::default(),
+        }
+    }
+
+    /// Whether this process is a fork of the one in which the sessions live.
+    pub(crate) fn is_forked(&self) -> bool {
+        self.process.is_some_and(|process| !process.is_this_one())
+    }
+
+    /// Runs `step` under the mutex, with the protocol's time set, and then runs what it has left for afterwards.
+    fn enter<T>(&self, step: impl FnOnce(&mut Core, &mut Aftermath) -> T) -> Result<T, LockError> {
+        // In a forked child the mutex may be held by a thread that no longer exists.
+        if self.is_forked() {
+            return Err(thread::forked());
+        }
+        let mut aftermath = Aftermath::default();
+        let mut core = lock(&self.core);
+        if let Some(failure) = &core.failure {
+            return Err(failure.clone());
+        }
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            core.protocol.set_tracing(log::wants_transitions());
+            core.protocol.set_time(self.clock.now());
+            let value = step(&mut core, &mut aftermath);
+            (value, core.protocol.state(), core.protocol.is_closed())
+        }));
+        let (result, state, has_ended) = match outcome {
+            Ok((value, state, is_closed)) => (Ok(value), state, is_closed),
+            Err(panic) => (Err(core.fail(&*panic, &mut aftermath)), Some(ConnectionState::Lost), true),
+        };
+        let change = states::change(core.reported, state);
+        if let Some(state) = change {
+            core.reported = change;
+            self.states.push(state);
+        }
+        if has_ended {
+            self.states.end();
+        }
+        drop(core);
+
+        if change.is_some() || has_ended {
+            aftermath.signals.push(self.states.changed.clone());
+        }
+        aftermath.run();
+        if let Some(state) = change {
+            self.states.announce(&self.name, state);
+        }
+        if let Err(error) = &result {
+            signal::contain_panic(|| tracing::error!(client = &*self.name, %error, "the client has failed"));
+        }
+        result
+    }
+
+    /// Gives the protocol an input, and sets off all that follows. It is an error if the engine cannot be used.
+    pub(crate) fn update<T>(&self, input: impl FnOnce(&mut Protocol) -> T) -> Result<T, LockError> {
+        self.update_core(|core| input(&mut core.protocol))
+    }
+
+    fn update_core<T>(&self, input: impl FnOnce(&mut Core) -> T) -> Result<T, LockError> {
+        self.enter(|core, aftermath| {
+            let value = input(core);
+            core.settle(aftermath);
+            value
+        })
+    }
+
+    /// Hands over the backend's events, and gives its next commands. `waker` is woken if the next turn is due early.
+    pub(crate) fn turn(&self, events: Vec<(SessionId, Event)>, waker: &Waker) -> Turn {
+        let turn = self.enter(|core, aftermath| {
+            for (session, event) in events {
+                core.protocol.handle(session, event);
+            }
+            let commands = core.protocol.take_commands();
+            core.apply_effects(aftermath);
+            let turn = Turn { commands, due: core.protocol.next_turn(), finished: core.protocol.is_finished() };
+            if let Backend::Driven { driver, due } = &mut core.backend {
+                driver.clone_from(waker);
+                *due = turn.due;
+            }
+            turn
+        });
+        turn.unwrap_or(Turn { commands: Vec::new(), due: Moment::NEVER, finished: true })
+    }
+
+    /// Makes the engine fail, because its driver has panicked.
+    fn fail(&self, panic: Box<dyn Any + Send>) {
+        let _ = self.enter::<()>(|_, _| std::panic::resume_unwind(panic));
+    }
+
+    /// Puts a claim on `dir` into its queue. Its node shows `identity`, or else the client's.
+    pub(crate) fn claim(self: &Arc<Self>, dir: Arc<str>, terms: Terms, identity: Option<Arc<str>>) -> Ticket {
+        let claim = Arc::new(Claim::new(dir, self.process));
+        let mut id = None;
+        let submitted = self.update_core(|core| {
+            let id = *id.insert(core.protocol.submit(&claim.dir, terms));
+            if let Some(identity) = identity {
+                core.protocol.set_identity(&claim.dir, id, identity);
+            }
+            core.callers.claims.insert(id, claim.clone());
+        });
+        if let Err(error) = submitted {
+            claim.decide(Err(Refusal::Failed(error)));
+        }
+        Ticket::new(self.clone(), id, claim)
+    }
+
+    /// A failed engine deletes no node. In-process no timeout would either, so its last caller ends its sessions.
+    fn release_after_failure(&self, id: ClaimId, claim: &Claim) {
+        claim.clear();
+        if self.is_forked() {
+            return;
+        }
+        let mut aftermath = Aftermath::default();
+        aftermath.signals.push(claim.signal.clone());
+        let mut core = lock(&self.core);
+        core.callers.claims.remove(&id);
+        core.end_unused_sessions(&mut aftermath);
+        drop(core);
+        aftermath.run();
+    }
+
+    /// Fails all waiters and, until it is called with `None`, all new calls.
+    pub(crate) fn bar(&self, error: Option<LockError>) {
+        let _ = self.update(|protocol| protocol.bar(error));
+    }
+
+    /// Fails waiters and new calls for good, except for those that running bodies make.
+    pub(crate) fn begin_shutdown(&self) {
+        self.bar(Some(shut_down()));
+        self.is_shutting_down.store(true, Ordering::Release);
+        self.shutdown_began.raise();
+    }
+
+    /// While this is set, running bodies can still take locks after a shutdown has closed the last session.
+    pub(crate) fn set_may_reopen(&self, may_reopen: bool) {
+        let _ = self.update(|protocol| protocol.set_may_reopen(may_reopen));
+    }
+
+    /// Completes once a shutdown has begun.
+    pub(crate) async fn shutdown_requested(&self) {
+        let has_begun = || self.is_shutting_down.load(Ordering::Acquire).then_some(());
+        signal::until(vec![self.shutdown_began.listener()], has_begun).await;
+    }
+
+    /// Completes once every session is closed after a shutdown, or there is no more that this process can do.
+    pub(crate) async fn closed(&self) {
+        let is_closed = || {
+            let core = lock(&self.core);
+            core.failure.is_some() || core.protocol.is_closed()
+        };
+        if !self.is_forked() {
+            signal::until(vec![self.states.changed.listener()], || is_closed().then_some(())).await;
+        }
+    }
+
+    pub(crate) fn states(&self) -> ConnectionStates {
+        self.states.subscribe()
+    }
+
+    /// `None` until a server has granted a session, and in-process.
+    pub(crate) fn timing(&self) -> Option<Timing> {
+        self.update(|protocol| protocol.timing()).ok().flatten()
+    }
+
+    /// It never blocks: it is asked at process exit, when the mutex may be held by a thread that will not run again.
+    fn may_have_pending_release(&self) -> bool {
+        self.core.try_lock().map_or(true, |core| core.failure.is_none() && core.protocol.has_pending_release())
+    }
+}

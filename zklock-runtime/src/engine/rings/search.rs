@@ -1,0 +1,124 @@
+//! Reading the notices that lead on from some locks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+
+use super::graph::{Graph, Link};
+use super::ring::Ring;
+use crate::engine::{Engine, Handle};
+use crate::error::{ErrorKind, LockError};
+use crate::messages::{Reply, Request};
+use crate::names::{Contender, Marker, Notice, path};
+use crate::protocol::Protocol;
+
+/// So many reads are in flight at once, which leaves room for other queries.
+const WIDTH: usize = 64;
+/// A search meets at most so many notices, and lists at most so many directories beyond those at which it starts.
+const MAX_NOTICES: usize = 2048;
+
+/// Notices by their nodes' paths, or `None` for a node that is no notice. They never change, so each is read once.
+pub(super) type Known = BTreeMap<Arc<str>, Option<Link>>;
+
+/// Sends reads, and counts them.
+pub(super) struct Reader<'a> {
+    engine: &'a Engine,
+    pub(super) reads: u32,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(engine: &'a Engine) -> Self {
+        Self { engine, reads: 0 }
+    }
+
+    /// The replies in order. What the server refuses, as for an ACL, counts as missing.
+    pub(super) async fn read(&mut self, requests: Vec<Request>) -> Result<Vec<Option<Reply>>, LockError> {
+        let engine = self.engine;
+        let ask = |request: &Request| {
+            let query = engine.query_by(Protocol::query_for_body, request.clone());
+            async {
+                match query.await {
+                    Err(error) if !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Shutdown) => Ok(None),
+                    outcome => outcome,
+                }
+            }
+        };
+        let mut replies = Vec::new();
+        for some in requests.chunks(WIDTH) {
+            self.reads += some.len() as u32;
+            replies.extend(try_join_all(some.iter().map(ask).collect::<Vec<_>>()).await?);
+        }
+        Ok(replies)
+    }
+
+    /// The contenders of each directory, in order.
+    pub(super) async fn list(&mut self, dirs: Vec<Arc<str>>) -> Result<Vec<Vec<Contender>>, LockError> {
+        let replies = self.read(dirs.into_iter().map(|dir| Request::List(dir, None)).collect()).await?;
+        let contenders = |reply| match reply {
+            Some(Reply::Children(children)) => Contender::in_order(&children),
+            _ => Vec::new(),
+        };
+        Ok(replies.into_iter().map(contenders).collect())
+    }
+
+    /// Follows the notices from the holders of the locks in `dirs` to all that those wait for. Afterwards `known` has
+    /// the notices that it met.
+    pub(super) async fn search(&mut self, mut dirs: Vec<Arc<str>>, known: &mut Known) -> Result<Graph, LockError> {
+        let mut visited = BTreeSet::new();
+        dirs.retain(|dir| visited.insert(dir.clone()));
+        let (mut met, mut links) = (Known::new(), Vec::new());
+        while !dirs.is_empty() {
+            let listings = self.list(dirs.iter().map(|dir| Notice::directory(dir)).collect()).await?;
+            let mut nodes = Vec::new();
+            for (dir, listing) in std::mem::take(&mut dirs).into_iter().zip(listings) {
+                let notices = listing.iter().filter(|node| node.marker == Marker::Notice);
+                let paths = notices.map(|node| (dir.clone(), path::join(&Notice::directory(&dir), &node.name)));
+                nodes.extend(paths.take(MAX_NOTICES - met.len() - nodes.len()));
+            }
+            self.learn(&nodes, known).await?;
+            for (_, node) in nodes {
+                let link = known.remove(&node).flatten();
+                if let Some(link) = &link {
+                    links.push(link.clone());
+                    if visited.insert(link.notice.wants_dir.clone()) {
+                        dirs.push(link.notice.wants_dir.clone());
+                    }
+                }
+                met.insert(node, link);
+            }
+        }
+        *known = met;
+        Ok(Graph::new(links))
+    }
+
+    /// Reads those of the nodes that are not known yet. Each is given as its lock's directory and its own path.
+    async fn learn(&mut self, nodes: &[(Arc<str>, Arc<str>)], known: &mut Known) -> Result<(), LockError> {
+        let new: Vec<_> = nodes.iter().filter(|(_, node)| !known.contains_key(node)).cloned().collect();
+        let replies = self.read(new.iter().map(|(_, node)| Request::Read(node.clone(), None)).collect()).await?;
+        for ((dir, node), reply) in new.into_iter().zip(replies) {
+            if let Some(Reply::Node(data)) = reply {
+                known.insert(node, Notice::parse(&data.data).map(|notice| Link { dir, notice, since: data.zxid }));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The confirmed rings through the holders of the locks in `dirs`. Each wait that is in any appears in at least one.
+pub(crate) async fn rings_through(client: &Handle, dirs: Vec<Arc<str>>) -> Result<Vec<Ring>, LockError> {
+    client.engine.query(Request::Sync).await?;
+    let asked: BTreeSet<_> = dirs.iter().cloned().collect();
+    let graph = Reader::new(&client.engine).search(dirs, &mut Known::new()).await?;
+    let (mut rings, mut shown) = (Vec::new(), BTreeSet::new());
+    for (id, link) in graph.links.iter().enumerate() {
+        if asked.contains(&link.dir)
+            && !shown.contains(&id)
+            && let Some(ring) = graph.ring(id)
+        {
+            rings.push(Ring::new(ring.iter().map(|id| &graph.links[*id]), &client.locate("", "")));
+            shown.extend(ring);
+        }
+    }
+    Ok(rings)
+}

@@ -1,0 +1,223 @@
+//! Looking at locks from outside: who holds, who waits, and making holders let go.
+
+mod marks;
+mod ranking;
+mod reader;
+mod watch;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use futures_util::future::try_join_all;
+
+pub use self::marks::MarkStatus;
+pub(crate) use self::marks::{marks_under, unreadable};
+pub(crate) use self::ranking::{Sighting, rank};
+use self::reader::Reader;
+pub use self::watch::Watch;
+use crate::engine::Handle;
+use crate::error::{ErrorKind, LockError};
+use crate::messages::Request;
+use crate::names::{Contender, FencingToken, GATE, LEASES, REVOKE, mark, path};
+use crate::protocol::MAX_WAITING_NODES;
+
+/// How many directories a walk lists at once.
+const WALK_WIDTH: usize = 64;
+
+/// The kind of lock that a participant's node stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LockKind {
+    /// A mutex, of zklock, Curator or kazoo.
+    Mutex,
+    /// The shared side of a read-write lock.
+    Read,
+    /// The exclusive side of a read-write lock.
+    Write,
+    /// A permit of a semaphore.
+    Semaphore,
+    /// Curator's `LeaderLatch`.
+    Latch,
+}
+
+/// One node in a lock's queue. Callers that wait inside their process have none yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Participant {
+    /// The kind of lock that it asks for.
+    pub kind: LockKind,
+    /// Whether it is its turn. Otherwise it waits.
+    pub is_holder: bool,
+    /// The node's data, as its owner wrote it: escape it before printing. Empty once a revocation has overwritten it.
+    pub identity: String,
+    /// Whether it has been asked to let go.
+    pub revoke_requested: bool,
+    /// The token that it has, or will have.
+    pub token: FencingToken,
+    /// When it joined the queue, by the server's clock.
+    pub since: SystemTime,
+    /// The node's name.
+    pub node: String,
+    /// Whether more callers may wait inside its process, which queues at most 16 waiters on one path. It is set on the
+    /// last of those.
+    pub more_may_wait: bool,
+}
+
+/// One lock found by [`Client::locks_under`](crate::Client::locks_under).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LockStatus {
+    /// Its path, without chroot or namespace.
+    pub path: String,
+    /// Holders, then waiters, in order.
+    pub participants: Vec<Participant>,
+}
+
+async fn children(reader: Reader<'_>, path: &str, suffix: &str) -> Result<Vec<String>, LockError> {
+    let dir = Some(reader.client.locate(path, suffix)).filter(|dir| !dir.is_empty()).unwrap_or_else(|| "/".into());
+    reader.children(dir).await
+}
+
+async fn sight(reader: Reader<'_>, path: &str, suffix: &str, children: &[String]) -> Result<Vec<Sighting>, LockError> {
+    let dir = reader.client.locate(path, suffix);
+    let reads = Contender::in_order(children).into_iter().map(|contender| {
+        let path = path::join(&dir, &contender.name);
+        async move { Ok(reader.node(path.clone()).await?.and_then(|node| Sighting::new(path, node))) }
+    });
+    Ok::<_, LockError>(try_join_all(reads.collect::<Vec<_>>()).await?.into_iter().flatten().collect())
+}
+
+/// The lock at `path`, and those of its children that are no part of it.
+async fn survey(reader: Reader<'_>, path: &str) -> Result<(Vec<Sighting>, Vec<String>), LockError> {
+    let mut names = children(reader, path, "").await?;
+    let direct = sight(reader, path, "", &names).await?;
+    let (mut leases, mut gate) = (Vec::new(), Vec::new());
+    if names.iter().any(|name| *name == LEASES[1..]) {
+        leases = sight(reader, path, LEASES, &children(reader, path, LEASES).await?).await?;
+    }
+    // Without permits below it, `locks` is just a name, and may well be a mutex of its own.
+    if leases.iter().any(|lease| lease.kind == LockKind::Semaphore) {
+        gate = sight(reader, path, GATE, &children(reader, path, GATE).await?).await?;
+        names.retain(|name| *name != LEASES[1..] && *name != GATE[1..]);
+    } else {
+        leases.clear();
+    }
+    names.retain(|name| Contender::parse(name).is_none());
+    Ok((rank(direct, leases, gate), names))
+}
+
+/// A follower may lag, and an operator who has just seen a lock taken expects to find it.
+async fn survey_afresh(client: &Handle, path: &str) -> Result<(Vec<Sighting>, Vec<String>), LockError> {
+    let surveyed = async {
+        client.engine.query(Request::Sync).await?;
+        survey(Reader::direct(client), path).await
+    };
+    surveyed.await.map_err(|error| error.at(path))
+}
+
+fn participant(sighting: Sighting) -> Participant {
+    let revoke_requested = sighting.node.data == REVOKE;
+    Participant {
+        kind: sighting.kind,
+        is_holder: sighting.is_holder,
+        identity: if revoke_requested { String::new() } else { String::from_utf8_lossy(&sighting.node.data).into() },
+        revoke_requested,
+        token: FencingToken(sighting.node.zxid),
+        since: mark::server_time(sighting.node.created_ms),
+        node: sighting.contender.name.to_string(),
+        more_may_wait: false,
+    }
+}
+
+fn as_participants(ranked: Vec<Sighting>) -> Vec<Participant> {
+    // For each session, the number of its waiters and the place of the last one.
+    let mut waiters = HashMap::<i64, (usize, usize)>::new();
+    for (place, waiter) in ranked.iter().enumerate().filter(|(_, sighting)| !sighting.is_holder) {
+        let (count, last) = waiters.entry(waiter.node.owner).or_default();
+        (*count, *last) = (*count + 1, place);
+    }
+    let mut participants: Vec<_> = ranked.into_iter().map(participant).collect();
+    for (count, last) in waiters.into_values() {
+        participants[last].more_may_wait = count >= MAX_WAITING_NODES;
+    }
+    participants
+}
+
+pub(crate) async fn participants(client: &Handle, path: &str) -> Result<Vec<Participant>, LockError> {
+    Ok(as_participants(survey_afresh(client, path).await?.0))
+}
+
+pub(crate) fn watch_participants(client: Arc<Handle>, paths: Vec<Arc<str>>) -> Watch<Vec<Participant>> {
+    Watch::new(client, paths, |reader, paths| {
+        Box::pin(async move {
+            let mut all = Vec::new();
+            for path in paths {
+                all.extend(as_participants(survey(reader, path).await.map_err(|error| error.at(path))?.0));
+            }
+            Ok(all)
+        })
+    })
+}
+
+/// A node's name is never used again, so the delete cannot hit a later node, however late it arrives.
+pub(crate) async fn force_release(client: &Handle, path: &str, token: i64) -> Result<bool, LockError> {
+    // A permit can share its token with a node at the gate. Permits come first, and only one node is deleted.
+    let found = survey_afresh(client, path).await?.0.into_iter().find(|sighting| sighting.node.zxid == token);
+    let Some(found) = found else { return Ok(false) };
+    // If the node has gone by now, that may be the work of this very request, sent again after a lost reply.
+    client.engine.query(Request::Delete(found.path)).await.map_err(|error| error.at(path))?;
+    Ok(true)
+}
+
+pub(crate) async fn revoke(client: &Handle, path: &str) -> Result<usize, LockError> {
+    let mut asked = 0;
+    for holder in survey_afresh(client, path).await?.0.into_iter().filter(|sighting| sighting.is_holder) {
+        let written = client.engine.query(Request::Write(holder.path, REVOKE)).await.map_err(|error| error.at(path))?;
+        asked += usize::from(written.is_some());
+    }
+    Ok(asked)
+}
+
+pub(crate) async fn locks_under(client: &Handle, top: &str) -> Result<Vec<LockStatus>, LockError> {
+    let top = parse_top(top)?;
+    client.engine.query(Request::Sync).await.map_err(|error| error.at(&top))?;
+    walk(Reader::direct(client), &top).await
+}
+
+pub(crate) fn watch_under(client: Arc<Handle>, top: &str) -> Watch<Vec<LockStatus>> {
+    match parse_top(top) {
+        Ok(top) => Watch::new(client, vec![top], |reader, tops| Box::pin(walk(reader, &tops[0]))),
+        Err(error) => Watch::failed(error),
+    }
+}
+
+/// The root is the empty path.
+fn parse_top(top: &str) -> Result<Arc<str>, LockError> {
+    if top == "/" { Ok("".into()) } else { path::parse(top) }
+}
+
+async fn walk(reader: Reader<'_>, top: &str) -> Result<Vec<LockStatus>, LockError> {
+    let mut surveys = vec![(top.to_owned(), survey(reader, top).await.map_err(|error| error.at(top))?)];
+    let (mut unseen, mut found) = (Vec::new(), Vec::new());
+    while !surveys.is_empty() || !unseen.is_empty() {
+        for (path, (ranked, others)) in surveys {
+            unseen.extend(others.iter().map(|name| format!("{path}/{name}")).filter(|path| !mark::is_reserved(path)));
+            if !ranked.is_empty() {
+                let path = if path.is_empty() { "/".into() } else { path };
+                found.push(LockStatus { path, participants: as_participants(ranked) });
+            }
+        }
+        let next =
+            unseen.split_off(unseen.len().saturating_sub(WALK_WIDTH)).into_iter().map(|path: String| async move {
+                match survey(reader, &path).await {
+                    Ok(surveyed) => Ok((path, surveyed)),
+                    Err(error) if error.kind() == ErrorKind::Denied => Ok((path, Default::default())),
+                    Err(error) => Err(error.at(&path)),
+                }
+            });
+        surveys = try_join_all(next.collect::<Vec<_>>()).await?;
+    }
+    found.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok(found)
+}

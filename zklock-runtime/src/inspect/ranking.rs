@@ -1,0 +1,99 @@
+//! Telling a lock's holders from its waiters, by their nodes alone.
+
+use std::sync::Arc;
+
+use super::LockKind;
+use crate::messages::NodeData;
+use crate::names::{Contender, Marker, stated_limit};
+
+/// A contender's node, as it was read.
+pub(crate) struct Sighting {
+    pub(crate) path: Arc<str>,
+    pub(crate) node: NodeData,
+    /// False until [`rank`] has seen it.
+    pub(crate) is_holder: bool,
+    pub(super) contender: Contender,
+    pub(super) kind: LockKind,
+}
+
+impl Sighting {
+    pub(crate) fn new(path: Arc<str>, node: NodeData) -> Option<Self> {
+        let contender = Contender::parse(path.rsplit('/').next()?)?;
+        let kind = match contender.marker {
+            Marker::Mutex | Marker::KazooLock => LockKind::Mutex,
+            Marker::Read | Marker::KazooRead => LockKind::Read,
+            Marker::Write => LockKind::Write,
+            Marker::Lease => LockKind::Semaphore,
+            Marker::Latch => LockKind::Latch,
+            Marker::Notice => return None,
+        };
+        Some(Self { path, node, is_holder: false, contender, kind })
+    }
+}
+
+/// Marks the holders, given the ordered contenders in a lock's directory and in a semaphore's two below it.
+pub(crate) fn rank(mut direct: Vec<Sighting>, mut permits: Vec<Sighting>, gate: Vec<Sighting>) -> Vec<Sighting> {
+    let readers = direct.iter().take_while(|sighting| sighting.kind == LockKind::Read).count();
+    let first = direct.first().map(|sighting| sighting.contender.sequence);
+    for (place, sighting) in direct.iter_mut().enumerate() {
+        // A downgrading Curator writer holds two nodes with one number.
+        sighting.is_holder = place < readers || Some(sighting.contender.sequence) == first;
+    }
+
+    // A permit is held if fewer permits than its limit are ahead of it, which is the rule by which it is granted.
+    let limit_of = |permit: &Sighting| stated_limit(&permit.contender.name);
+    let common_limit = permits.iter().find_map(limit_of).unwrap_or_else(|| infer_limit(&permits, gate.first()));
+    for (place, permit) in permits.iter_mut().enumerate() {
+        permit.is_holder = place < limit_of(permit).unwrap_or(common_limit);
+    }
+
+    // The caller with the waiting permit also holds the gate, and is listed only once.
+    let listed_already = usize::from(permits.iter().any(|permit| !permit.is_holder));
+    let at_gate = gate.into_iter().skip(listed_already).map(|waiter| Sighting { kind: LockKind::Semaphore, ..waiter });
+    direct.into_iter().chain(permits).chain(at_gate).collect()
+}
+
+/// For permits that state no limit. Only the gate's holder can be waiting for one, and its permit is then the newest.
+fn infer_limit(permits: &[Sighting], gate_holder: Option<&Sighting>) -> usize {
+    let is_gate_holders = |permit: &Sighting| {
+        gate_holder.is_some_and(|gate| permit.node.owner == gate.node.owner && permit.node.zxid > gate.node.zxid)
+    };
+    permits.iter().rposition(is_gate_holders).unwrap_or(permits.len()).max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::names::Kind;
+
+    /// A node of the one session that all these callers share.
+    fn node(prefix: &str, zxid: i64) -> Sighting {
+        let data = NodeData { data: Vec::new(), zxid, created_ms: 0, owner: 1 };
+        Sighting::new(format!("/s/{prefix}{zxid:010}").into(), data).unwrap()
+    }
+
+    /// The zxids of the holders and of the waiters.
+    fn ranked(prefix: &str, permits: &[i64], gate: &[i64]) -> (Vec<i64>, Vec<i64>) {
+        let nodes = |prefix, zxids: &[i64]| zxids.iter().map(|&zxid| node(prefix, zxid)).collect();
+        let all = rank(Vec::new(), nodes(prefix, permits), nodes("_c_1-lock-", gate));
+        let those = |holds| all.iter().filter(|one| one.is_holder == holds).map(|one| one.node.zxid).collect();
+        (those(true), those(false))
+    }
+
+    #[test]
+    fn a_stated_limit_decides_in_every_moment_of_a_hand_over() {
+        let two = Kind::Permit(2).node_prefix();
+        assert_eq!(ranked(&two, &[5, 6], &[1, 2]), (vec![5, 6], vec![1, 2]), "the gate's holder has no permit yet");
+        assert_eq!(ranked(&two, &[5, 6, 7], &[1, 2]), (vec![5, 6], vec![7, 2]), "it waits");
+        assert_eq!(ranked(&two, &[5, 6, 7, 8], &[1, 2]), (vec![5, 6], vec![7, 8, 2]), "a try has come in behind it");
+        assert_eq!(ranked(&two, &[6, 7], &[1, 2]).0, [6, 7], "it is granted, and has not left the gate yet");
+        assert_eq!(ranked(&two, &[5, 6, 7], &[]), (vec![5, 6], vec![7]), "a try is about to be refused");
+    }
+
+    #[test]
+    fn without_a_stated_limit_the_gate_holders_newest_permit_waits() {
+        assert_eq!(ranked("_c_1-lease-", &[5, 6, 7], &[1, 2]), (vec![5, 6], vec![7, 2]));
+        assert_eq!(ranked("_c_1-lease-", &[5], &[1, 2]), (vec![5], vec![1, 2]));
+        assert_eq!(ranked("_c_1-lease-", &[5, 6], &[]), (vec![5, 6], vec![]));
+    }
+}

@@ -1,0 +1,121 @@
+//! How a survey reads nodes: straight from the server, or through the mirror of a watch.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use crate::engine::{Changes, Handle, WatchTicket};
+use crate::error::LockError;
+use crate::messages::{NodeData, Reply, Request};
+use crate::protocol::Aspect;
+use crate::signal::lock;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Reader<'a> {
+    pub(super) client: &'a Handle,
+    mirror: Option<&'a Mirror>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn direct(client: &'a Handle) -> Self {
+        Self { client, mirror: None }
+    }
+
+    pub(super) fn through(client: &'a Handle, mirror: &'a Mirror) -> Self {
+        Self { client, mirror: Some(mirror) }
+    }
+
+    /// A missing directory has none.
+    pub(super) async fn children(self, dir: Arc<str>) -> Result<Vec<String>, LockError> {
+        let reply = match self.mirror {
+            Some(mirror) => mirror.list(self.client, dir).await?,
+            None => self.client.engine.query(Request::List(dir, None)).await?,
+        };
+        Ok(if let Some(Reply::Children(children)) = reply { children } else { Vec::new() })
+    }
+
+    /// A node that has gone needs no watch, since the watch on its directory has fired.
+    pub(super) async fn node(self, path: Arc<str>) -> Result<Option<NodeData>, LockError> {
+        let reply = match self.mirror {
+            Some(mirror) => mirror.read(self.client, (path, Aspect::Data)).await?,
+            None => self.client.engine.query(Request::Read(path, None)).await?,
+        };
+        Ok(if let Some(Reply::Node(node)) = reply { Some(node) } else { None })
+    }
+}
+
+type Key = (Arc<str>, Aspect);
+type Replies = HashMap<Key, (Reply, WatchTicket)>;
+
+/// The replies that the last survey got, each with its watch.
+///
+/// The next survey asks the server only for what is new or outdated, so a change costs a few requests however long the
+/// queue is. What a survey does not use is forgotten at its end, and its watch is removed.
+///
+/// Dropping a ticket calls the engine, so no ticket is dropped under a mutex here.
+#[derive(Default)]
+pub(super) struct Mirror {
+    pub(super) changes: Arc<Changes>,
+    /// What the present survey has used so far.
+    used: Mutex<Replies>,
+    /// What is left of the survey before it.
+    unused: Mutex<Replies>,
+    /// Replies that are not to be used again. Each one's watch stays until the new one is set, which saves removing it.
+    distrusted: Mutex<Replies>,
+}
+
+impl Mirror {
+    /// Makes the next survey read everything again.
+    pub(super) fn distrust(&mut self) {
+        self.distrusted = std::mem::take(&mut self.used);
+    }
+
+    pub(super) fn begin_survey(&mut self) {
+        self.changes.set_pending(false);
+        std::mem::swap(&mut self.used, &mut self.unused);
+    }
+
+    pub(super) fn end_survey(&mut self) {
+        self.unused = Mutex::default();
+        self.distrusted = Mutex::default();
+    }
+
+    /// A missing directory is watched for its creation.
+    async fn list(&self, client: &Handle, dir: Arc<str>) -> Result<Option<Reply>, LockError> {
+        let existence = (dir.clone(), Aspect::Existence);
+        if let Some(Reply::Exists(false)) = self.recall(&existence) {
+            return Ok(None);
+        }
+        let listing = self.read(client, (dir, Aspect::Children)).await?;
+        if listing.is_none()
+            && let Some(Reply::Exists(true)) = self.read(client, existence).await?
+        {
+            // It was made between the two requests, and no watch will tell of its children.
+            self.changes.set_pending(true);
+        }
+        Ok(listing)
+    }
+
+    async fn read(&self, client: &Handle, key: Key) -> Result<Option<Reply>, LockError> {
+        if let Some(reply) = self.recall(&key) {
+            return Ok(Some(reply));
+        }
+        let watched = client.engine.watch(key.0.clone(), key.1, &self.changes).await?;
+        Ok(watched.map(|(reply, ticket)| self.keep(key, reply, ticket)))
+    }
+
+    /// An earlier reply that still holds.
+    fn recall(&self, key: &Key) -> Option<Reply> {
+        let used = lock(&self.used).remove(key);
+        let (reply, ticket) = used.or_else(|| lock(&self.unused).remove(key))?;
+        // A directory that exists is followed through its children.
+        let is_of_use = !ticket.is_outdated() && !matches!(reply, Reply::Exists(true));
+        is_of_use.then(|| self.keep(key.clone(), reply, ticket))
+    }
+
+    fn keep(&self, key: Key, reply: Reply, ticket: WatchTicket) -> Reply {
+        let distrusted = lock(&self.distrusted).remove(&key);
+        let replaced = lock(&self.used).insert(key, (reply.clone(), ticket));
+        drop((distrusted, replaced));
+        reply
+    }
+}

@@ -1,0 +1,275 @@
+//! Node names, and the grant rule: who is in whose way, and whom to watch, as pure functions of a listing.
+
+use std::sync::Arc;
+
+/// Sequence numbers stick at `i32::MAX` and then repeat or turn negative. Nothing is granted from here on, so that the
+/// directory has drained before a Curator client can be handed such a number.
+const SEQUENCE_LIMIT: i64 = i32::MAX as i64 - (1 << 16);
+
+/// The data with which Curator asks a holder to let go.
+pub(crate) const REVOKE: &[u8] = b"__REVOKE__";
+
+/// What a contender's name says that it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Marker {
+    Mutex,
+    Read,
+    Write,
+    Lease,
+    Latch,
+    KazooLock,
+    KazooRead,
+    /// No contender for a lock: see [`Notice`](super::Notice).
+    Notice,
+}
+
+impl Marker {
+    const ALL: [Self; 8] = [
+        Self::Mutex,
+        Self::Read,
+        Self::Write,
+        Self::Lease,
+        Self::Latch,
+        Self::KazooLock,
+        Self::KazooRead,
+        Self::Notice,
+    ];
+
+    pub(crate) fn text(self) -> &'static str {
+        match self {
+            Self::Mutex => "lock-",
+            Self::Read => "__READ__",
+            Self::Write => "__WRIT__",
+            Self::Lease => "lease-",
+            Self::Latch => "latch-",
+            Self::KazooLock => "__lock__",
+            Self::KazooRead => "__rlock__",
+            Self::Notice => "__WAIT__",
+        }
+    }
+
+    /// Whether the owners of the two are sure to see each other.
+    pub(crate) fn is_same_family(self, other: Self) -> bool {
+        self == other || matches!((self, other), (Self::Read, Self::Write) | (Self::Write, Self::Read))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Contender {
+    pub(crate) name: Arc<str>,
+    pub(crate) marker: Marker,
+    pub(crate) sequence: i64,
+}
+
+impl Contender {
+    /// The server writes a number as ten digits or, when it is negative, as a minus and nine or ten.
+    pub(crate) fn parse(name: &str) -> Option<Self> {
+        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let digits = &name[stem.len()..];
+        if !matches!(digits.len(), 9 | 10) {
+            return None;
+        }
+        let number: i64 = digits.parse().ok()?;
+        let marker_of = |stem: &str| Marker::ALL.into_iter().find(|marker| stem.ends_with(marker.text()));
+        let (marker, sequence) = match marker_of(stem).filter(|_| digits.len() == 10) {
+            Some(marker) => (marker, number),
+            None => (marker_of(stem.strip_suffix('-')?)?, -number),
+        };
+        Some(Self { name: name.into(), marker, sequence })
+    }
+
+    /// Whether this contender's owner may fail to wait for one of our nodes that is marked `own`.
+    ///
+    /// That is so for another kind of lock. It is also so for a name with nothing before `lock-`: .NET's DistributedLock
+    /// writes those, and sees no others.
+    pub(crate) fn may_overlook(&self, own: Marker) -> bool {
+        !own.is_same_family(self.marker) || self.name.starts_with(Marker::Mutex.text())
+    }
+
+    /// The contenders among a directory's children, in the order in which they are served.
+    pub(crate) fn in_order(children: &[String]) -> Vec<Self> {
+        let mut contenders: Vec<_> = children.iter().filter_map(|name| Self::parse(name)).collect();
+        // Curator's downgrade gives a read node the number of its write node, and the writer came first.
+        contenders.sort_by_key(|contender| (contender.sequence, contender.marker == Marker::Read));
+        contenders
+    }
+}
+
+pub(crate) fn is_usable(sequence: i64) -> bool {
+    (0..SEQUENCE_LIMIT).contains(&sequence)
+}
+
+/// The kinds of lock. They differ in their marker and in the methods below; the rest is one mechanism.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Mutex,
+    Read,
+    Write,
+    Permit(u32),
+    /// No lock: a node that is only there to be read, and waits for nobody.
+    Notice,
+}
+
+impl Kind {
+    pub(crate) fn marker(self) -> Marker {
+        match self {
+            Self::Mutex => Marker::Mutex,
+            Self::Read => Marker::Read,
+            Self::Write => Marker::Write,
+            Self::Permit(_) => Marker::Lease,
+            Self::Notice => Marker::Notice,
+        }
+    }
+
+    /// The name of a new node, without the number that the server appends. No other node has the same.
+    pub(crate) fn node_prefix(self) -> String {
+        let uuid = match self {
+            Self::Permit(limit) => super::permit::uuid_stating(limit),
+            _ => uuid::Uuid::new_v4(),
+        };
+        format!("_c_{uuid}-{}", self.marker().text())
+    }
+
+    /// Whether several callers may hold it at once.
+    pub(crate) fn is_shared(self) -> bool {
+        matches!(self, Self::Read | Self::Permit(_))
+    }
+
+    /// Whether an earlier contender counts against this kind.
+    pub(crate) fn minds(self, earlier: Marker) -> bool {
+        !(self == Self::Read && earlier == Marker::Read)
+    }
+
+    /// The contenders of an ordered listing that count against `own`. One with the very same number does too.
+    ///
+    /// This is the rule in its plainest form. The queues use an index, which is tested against it.
+    #[cfg(test)]
+    pub(crate) fn obstacles<'a>(
+        self,
+        own: &Contender,
+        listing: &'a [Contender],
+    ) -> impl Iterator<Item = &'a Contender> {
+        let earlier = listing.iter().take_while(|other| other.sequence <= own.sequence);
+        earlier.filter(move |other| other.name != own.name && self.minds(other.marker))
+    }
+
+    pub(crate) fn admits(self, obstacles: usize) -> bool {
+        match self {
+            Self::Permit(permits) => obstacles < permits as usize,
+            Self::Notice => true,
+            _ => obstacles == 0,
+        }
+    }
+
+    /// How many of the nearest obstacles to watch, given their markers from the nearest on.
+    ///
+    /// In a line of mutexes the second nearest is watched too. Its release lets us list while the nearest still holds,
+    /// and the hand-over is then one notification. A semaphore waits for any of several, so it watches the directory.
+    pub(crate) fn watched(self, mut nearest: impl Iterator<Item = Marker>) -> usize {
+        match (self, nearest.next(), nearest.next()) {
+            (Self::Permit(_), ..) | (_, None, _) => 0,
+            (Self::Mutex, Some(Marker::Mutex), Some(Marker::Mutex)) => 2,
+            _ => 1,
+        }
+    }
+
+    /// Whether another client's obstacle can leave a new one behind, as a Curator writer does when it downgrades.
+    pub(crate) fn must_list_after(self, gone: Marker) -> bool {
+        gone == Marker::Write && self != Self::Read
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn names_are_read_as_the_server_writes_them() {
+        for (name, expected) in [
+            ("_c_1-lock-0000000007", Some((Marker::Mutex, 7))),
+            ("_c_1-lock--000000005", Some((Marker::Mutex, -5))),
+            ("_c_1-lock--2147483648", Some((Marker::Mutex, -2147483648))),
+            ("_c_1-__WRIT__0000000001", Some((Marker::Write, 1))),
+            ("_c_1-latch-0000000002", Some((Marker::Latch, 2))),
+            ("ab__rlock__0000000003", Some((Marker::KazooRead, 3))),
+            ("ab__lock__-000000003", Some((Marker::KazooLock, -3))),
+            ("block-1", None),
+            ("lock-000000001", None),
+            ("lock-00000000001", None),
+            ("0000000001", None),
+            ("leases", None),
+        ] {
+            assert_eq!(Contender::parse(name).map(|found| (found.marker, found.sequence)), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn another_kind_and_a_bare_lock_name_may_overlook_us() {
+        for (name, own, expected) in [
+            ("_c_1-lock-0000000007", Marker::Mutex, false),
+            ("_c_1-__WRIT__0000000007", Marker::Read, false),
+            ("_c_1-lock-0000000007", Marker::Read, true),
+            ("_c_1-latch-0000000007", Marker::Mutex, true),
+            ("lock-0000000007", Marker::Mutex, true),
+            ("lock--000000007", Marker::Mutex, true),
+        ] {
+            assert_eq!(Contender::parse(name).unwrap().may_overlook(own), expected, "{name}");
+        }
+    }
+
+    fn listing(kinds: &[Kind], order: u64) -> Vec<Contender> {
+        let name =
+            |(n, kind): (usize, &Kind)| format!("_c_{:x}-{}{n:010}", order ^ (n as u64 * 77), kind.marker().text());
+        let mut children: Vec<_> = kinds.iter().enumerate().map(name).chain(["stray".into()]).collect();
+        fastrand::Rng::with_seed(order).shuffle(&mut children);
+        Contender::in_order(&children)
+    }
+
+    fn admitted(kinds: &[Kind], order: u64) -> Vec<bool> {
+        let listing = listing(kinds, order);
+        kinds.iter().zip(&listing).map(|(kind, own)| kind.admits(kind.obstacles(own, &listing).count())).collect()
+    }
+
+    fn kinds() -> impl Strategy<Value = Vec<Kind>> {
+        prop::collection::vec(prop::sample::select(vec![Kind::Mutex, Kind::Read, Kind::Write]), 1..12)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn the_first_holds_alone_or_with_the_readers_right_behind_it(kinds in kinds(), order: u64) {
+            let holders = kinds.iter().take_while(|kind| **kind == Kind::Read).count().max(1);
+            prop_assert_eq!(admitted(&kinds, order), (0..kinds.len()).map(|n| n < holders).collect::<Vec<_>>());
+        }
+
+        #[test]
+        fn a_semaphore_admits_its_first_permits(permits in 1..5u32, count in 1..9usize, order: u64) {
+            let expected: Vec<_> = (0..count).map(|n| n < permits as usize).collect();
+            prop_assert_eq!(admitted(&vec![Kind::Permit(permits); count], order), expected);
+        }
+
+        #[test]
+        fn a_release_wakes_those_it_admits_and_at_most_one_more(kinds in kinds(), order: u64) {
+            let (listing, before) = (listing(&kinds, order), admitted(&kinds, order));
+            for released in (0..kinds.len()).filter(|&n| before[n]) {
+                let mut rest = kinds.clone();
+                rest.remove(released);
+                let mut after = admitted(&rest, order);
+                after.insert(released, true);
+                let mut in_vain = 0;
+                for n in (0..kinds.len()).filter(|&n| !before[n]) {
+                    let obstacles: Vec<_> = kinds[n].obstacles(&listing[n], &listing).collect();
+                    let count = kinds[n].watched(obstacles.iter().rev().map(|other| other.marker));
+                    let woken = obstacles.iter().rev().take(count).any(|other| **other == listing[released]);
+                    prop_assert!(woken || !after[n]);
+                    in_vain += usize::from(woken && !after[n]);
+                }
+                prop_assert!(in_vain <= 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! A claim, which is one caller's request for the lock in one directory, and what can become of it.
+
+use std::sync::Arc;
+
+use super::session::Lease;
+use crate::error::{ErrorKind, LockError};
+use crate::messages::SessionId;
+use crate::names::{self, Kind};
+
+/// The claims on one directory are served in the order of these.
+pub(crate) type ClaimId = u64;
+
+/// What a claim asks for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms {
+    pub(crate) kind: Kind,
+    pub(crate) patience: Patience,
+    /// Whether it may take over the node of the batched claim before it.
+    pub(crate) batched: bool,
+    /// Whether a running body needs it. A shutdown then lets it through.
+    pub(crate) nested: bool,
+    /// Whether it is told when it has somebody in its way.
+    pub(crate) reports_wait: bool,
+}
+
+impl Terms {
+    /// The name of a new node for this claim, without the number that the server appends.
+    pub(super) fn node_prefix(self) -> String {
+        match (self.kind, self.patience) {
+            (Kind::Write, Patience::Unlimited) => names::unlimited_writer_prefix(),
+            (kind, _) => kind.node_prefix(),
+        }
+    }
+}
+
+/// How long a claim waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Patience {
+    /// It is refused as soon as somebody is known to be in the way.
+    Try,
+    /// The caller withdraws it at a deadline of its own.
+    Limited,
+    /// It is refused only after `connect_timeout` without a server.
+    Unlimited,
+}
+
+/// How a caller's work under its claim has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Clean,
+    /// It was cut short or lost its lock, and may have requests in flight. No other caller may get its token.
+    Tainted,
+}
+
+pub(crate) struct Grant {
+    pub(crate) token: i64,
+    /// The name of the granted node, and the session that has it.
+    pub(crate) node: Arc<str>,
+    pub(crate) session: SessionId,
+    pub(crate) lease: Arc<Lease>,
+    /// Whether somebody was in the way at first.
+    pub(crate) contended: bool,
+}
+
+/// Why a claim has not been granted.
+#[derive(Clone, Debug)]
+pub(crate) enum Refusal {
+    /// Somebody is in the way.
+    Busy(Holder),
+    /// The connection is sound, and the server has not answered yet.
+    Unanswered,
+    Failed(LockError),
+}
+
+/// Who is in a claim's way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Holder {
+    Unknown,
+    /// Another caller of this client, whose node shows this identity.
+    ThisClient(String),
+    /// The identity in another client's node. It is empty if the node does not tell.
+    Other(String),
+}
+
+/// Why a granted claim no longer holds its lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Loss {
+    /// The node may well exist still, but that can no longer be proved.
+    LeaseLapsed,
+    SessionEnded,
+    NodeDeleted,
+    /// An ACL forbids reading the node.
+    Unwatchable,
+    /// zklock's own code has panicked.
+    EngineFailed,
+    /// The lock belongs to the process from which this one was forked.
+    Forked,
+}
+
+/// The error of a call that gets no answer from ZooKeeper.
+pub(crate) fn unreachable(why: &str) -> LockError {
+    let message = format!("ZooKeeper is unavailable ({why}); check the ensemble and the client's `connect`");
+    LockError::new(ErrorKind::Unavailable, message)
+}

@@ -1,0 +1,28 @@
+//! What a queue may use while it takes its steps, and how the answers to its requests find their way back.
+
+use super::directories::{Directories, Sweep};
+use super::effects::Effects;
+use super::queue::Step;
+use super::session::Pool;
+use super::{QueryId, QueueId};
+use crate::config::Settings;
+use crate::time::Moment;
+
+/// Why a request was sent. It comes back with the answer, and when the request's watch fires.
+#[derive(Clone)]
+pub(super) enum Purpose {
+    Queue(QueueId, Step),
+    Sweep(Sweep),
+    Query(QueryId),
+    HolderQuery(QueryId),
+    Watch(QueryId),
+}
+
+/// The parts of the [`Protocol`](super::Protocol) that all queues share, borrowed for one step.
+pub(super) struct Context<'a> {
+    pub(super) now: Moment,
+    pub(super) settings: &'a Settings,
+    pub(super) sessions: &'a mut Pool<Purpose>,
+    pub(super) directories: &'a mut Directories,
+    pub(super) effects: &'a mut Effects,
+}

@@ -1,0 +1,307 @@
+//! The lock protocol of one client, as a state machine.
+//!
+//! It does no I/O, reads no clock and runs no application code, so the same code serves ZooKeeper, the in-process
+//! store and the simulation. Its user calls it in this order, any number of times:
+//!
+//! 1. [`Protocol::set_time`].
+//! 2. Any inputs: [`submit`](Protocol::submit) and [`release`](Protocol::release) for callers, and
+//!    [`handle`](Protocol::handle) for the backend's events. An input only records a fact.
+//! 3. If it is the one that serves the backend, [`Protocol::take_commands`].
+//! 4. [`Protocol::settle`], which takes every step that the facts allow, and gives the [`Effect`]s for the callers.
+//!
+//! There is a [`queue`] for each directory with a claim on it, and the queues send their requests on [`session`]s.
+
+mod claim;
+mod context;
+mod directories;
+mod effects;
+mod events;
+mod holder_queries;
+mod queries;
+mod queue;
+mod queues;
+mod session;
+#[cfg(test)]
+mod tests;
+mod watches;
+
+use std::sync::Arc;
+
+pub(crate) use self::claim::{ClaimId, Ending, Grant, Holder, Loss, Patience, Refusal, Terms, unreachable};
+use self::context::{Context, Purpose};
+use self::directories::Directories;
+use self::effects::Effects;
+pub(crate) use self::effects::{Effect, Note};
+use self::queries::Queries;
+pub(crate) use self::queue::MAX_WAITING_NODES;
+use self::queue::{Caller, Queue};
+use self::queues::Queues;
+pub use self::session::ConnectionState;
+use self::session::Pool;
+pub(crate) use self::session::Timing;
+pub(crate) use self::watches::Aspect;
+#[cfg(test)]
+pub(crate) use self::watches::MAX_WATCHES;
+use crate::config::Settings;
+use crate::error::{ErrorKind, LockError};
+use crate::messages::{Command, Request, SessionId};
+use crate::time::Moment;
+
+/// Names a queue. A directory gets a new one each time that it comes into use.
+type QueueId = u64;
+/// Names a node within its queue, in the order of their creation.
+pub(crate) type NodeId = u64;
+pub(crate) type QueryId = u64;
+
+/// With so many queues in use, their operations are worth gathering into multis.
+const MANY_QUEUES: usize = 8;
+
+pub(crate) struct Protocol {
+    now: Moment,
+    settings: Settings,
+    sessions: Pool<Purpose>,
+    queues: Queues,
+    directories: Directories,
+    queries: Queries,
+    effects: Effects,
+    last_claim: ClaimId,
+    /// How many claims have been submitted and not released.
+    open_claims: usize,
+    /// The error that new calls get.
+    barred: Option<LockError>,
+    /// Whether nested claims still pass a shutdown after its last session has closed.
+    may_reopen: bool,
+}
+
+impl Protocol {
+    pub(crate) fn new(settings: Settings) -> Self {
+        Self {
+            now: Moment::default(),
+            sessions: Pool::new(settings.tuning, settings.seed),
+            queues: Queues::default(),
+            directories: Directories::new(settings.root.clone(), settings.linger),
+            queries: Queries::default(),
+            effects: Effects::default(),
+            last_claim: 0,
+            open_claims: 0,
+            barred: None,
+            may_reopen: false,
+            settings,
+        }
+    }
+
+    /// Lends the shared parts to the queues and the queries.
+    fn parts(&mut self) -> (&mut Queues, &mut Queries, Context<'_>) {
+        let Self { now, settings, sessions, queues, directories, queries, effects, .. } = self;
+        (queues, queries, Context { now: *now, settings, sessions, directories, effects })
+    }
+
+    /// Whether the transitions of nodes and sessions are to be logged.
+    pub(crate) fn set_tracing(&mut self, enabled: bool) {
+        self.effects.traces = enabled;
+    }
+
+    /// Comes before any input, so that what arrives late cannot hide what has run out meanwhile.
+    pub(crate) fn set_time(&mut self, now: Moment) {
+        self.now = now;
+        while let Some((id, cause)) = self.sessions.find(|session| session.staleness(now)) {
+            self.on_disconnect(id, cause);
+        }
+        self.check_sessions();
+    }
+
+    pub(crate) fn now(&self) -> Moment {
+        self.now
+    }
+
+    pub(crate) fn submit(&mut self, dir: &Arc<str>, terms: Terms) -> ClaimId {
+        self.last_claim += 1;
+        self.open_claims += 1;
+        let caller = Caller { id: self.last_claim, terms, since: self.now };
+        let passes_shutdown = terms.nested && self.is_shutting_down() && !self.is_finished();
+        if let Some(error) = self.barred.as_ref().filter(|_| !passes_shutdown) {
+            self.effects.push(Effect::Refused(caller.id, Refusal::Failed(error.clone())));
+            return caller.id;
+        }
+        let (queues, _, mut cx) = self.parts();
+        let id = queues.open(dir, &mut cx);
+        if let Some(queue) = queues.change(id) {
+            queue.push(caller);
+        }
+        caller.id
+    }
+
+    /// Makes a claim's node show this in place of the client's identity. It has to follow the submission at once.
+    pub(crate) fn set_identity(&mut self, dir: &str, claim: ClaimId, identity: Arc<str>) {
+        if let Some(queue) = self.queues.id_of(dir).and_then(|id| self.queues.change(id)) {
+            queue.set_identity(claim, identity);
+        }
+    }
+
+    /// The caller is done with its claim, whether that was granted or not. [`Effect::Cleared`] follows.
+    pub(crate) fn release(&mut self, dir: &str, claim: ClaimId, ending: Ending) {
+        self.open_claims -= 1;
+        let (queues, _, mut cx) = self.parts();
+        match queues.id_of(dir).and_then(|id| queues.change(id)) {
+            Some(queue) => queue.release(claim, ending, &mut cx),
+            None => cx.effects.push(Effect::Cleared(claim)),
+        }
+    }
+
+    /// Why a claim has not been granted so far.
+    pub(crate) fn explain(&mut self, dir: &str, claim: ClaimId) -> Refusal {
+        let (queues, _, mut cx) = self.parts();
+        queues.get(dir).map_or(Refusal::Busy(Holder::Unknown), |queue| queue.explain(claim, &mut cx))
+    }
+
+    /// Sends one request on any session, and again if the connection breaks, until it is answered or cancelled.
+    pub(crate) fn query(&mut self, request: Request) -> Result<QueryId, LockError> {
+        match &self.barred {
+            Some(error) => Err(error.clone()),
+            None => Ok(self.queries.add(request)),
+        }
+    }
+
+    /// A query that reads a node and watches it. If it succeeds, [`Effect::Outdated`] follows, unless it is cancelled.
+    pub(crate) fn watch(&mut self, path: Arc<str>, aspect: Aspect) -> Result<QueryId, LockError> {
+        match &self.barred {
+            Some(error) => Err(error.clone()),
+            None => self.queries.add_watch(path, aspect),
+        }
+    }
+
+    /// A query on behalf of a waiting claim. A shutdown lets it through for as long as any claim is left.
+    pub(crate) fn query_for_body(&mut self, request: Request) -> Result<QueryId, LockError> {
+        if self.is_shutting_down() { Ok(self.queries.add(request)) } else { self.query(request) }
+    }
+
+    /// The contenders with a lower number than this are ahead of the claim. `None` while that is not known.
+    pub(crate) fn place_in_queue(&self, dir: &str, claim: ClaimId) -> Option<i64> {
+        self.queues.get(dir)?.place_of(claim)
+    }
+
+    /// Gives the reason why the query may have gone unanswered.
+    pub(crate) fn cancel_query(&mut self, id: QueryId) -> LockError {
+        self.queries.cancel(id);
+        let (_, queries, mut cx) = self.parts();
+        queries.watches.cancel(id, &mut cx);
+        let trouble = self.sessions.iter().find_map(|(_, session)| session.trouble(self.now));
+        unreachable(trouble.unwrap_or("no answer within `connect_timeout`"))
+    }
+
+    /// Fails all waiters and, until it is called with `None`, all new calls.
+    ///
+    /// A `Shutdown` error is for good. It spares the claims that running bodies need.
+    pub(crate) fn bar(&mut self, error: Option<LockError>) {
+        if self.is_shutting_down() {
+            return;
+        }
+        self.barred = error.clone();
+        let Some(error) = error else { return };
+        let shutting_down = self.is_shutting_down();
+        let (queues, queries, mut cx) = self.parts();
+        queries.fail_all(&error, &mut cx);
+        let refusal = Refusal::Failed(error);
+        queues.change_all(|queue| queue.refuse(|caller, _| !(shutting_down && caller.terms.nested), &refusal, &mut cx));
+        if shutting_down {
+            cx.directories.stop_lingering();
+        }
+    }
+
+    /// Takes every step that the facts so far allow, and gives what follows for the callers.
+    pub(crate) fn settle(&mut self) -> Vec<Effect> {
+        self.advance();
+        while let Some((session, (from, to))) = self.sessions.find(|session| session.take_transition()) {
+            self.effects.trace(|| Note::SessionTransition { session, from, to });
+        }
+        self.effects.take()
+    }
+
+    fn advance(&mut self) {
+        self.check_sessions();
+        let shutdown = self.barred.clone().filter(|_| self.is_shutting_down() && self.queues.len() == 0);
+        let (queues, queries, mut cx) = self.parts();
+        if let Some(error) = shutdown {
+            queries.fail_all(&error, &mut cx);
+        }
+        queries.advance(&mut cx);
+        queues.advance(&mut cx);
+        let now = cx.now;
+        while let Some((_, queue)) = cx.sessions.find(|session| session.call_parked(now)) {
+            queues.change(queue);
+            queues.advance(&mut cx);
+        }
+    }
+
+    /// Runs the timers, and gives what the backend is to do. All its events must have been handled before.
+    pub(crate) fn take_commands(&mut self) -> Vec<(SessionId, Command)> {
+        let now = self.now;
+        while let Some((id, cause)) = self.sessions.find(|session| session.silence(now)) {
+            self.on_disconnect(id, cause);
+        }
+        self.queues.run_timers(now);
+        self.advance();
+        if let Some((id, session)) = self.sessions.iter_mut().find(|(_, session)| session.accepts_requests(now)) {
+            self.directories.sweep(id, session, now);
+        }
+        self.sessions.take_commands(now, self.is_shutting_down(), self.has_many_queues())
+    }
+
+    /// When [`Self::take_commands`] is due even if no event comes.
+    pub(crate) fn next_turn(&self) -> Moment {
+        let sweeper = self.sessions.iter().find(|(_, session)| session.accepts_requests(self.now));
+        let sweep = sweeper.map_or(Moment::NEVER, |(_, session)| self.directories.next_sweep(session));
+        let sessions = self.sessions.next_turn(self.now, self.is_shutting_down(), self.has_many_queues());
+        sessions.min(sweep).min(self.queues.next_timer())
+    }
+
+    fn has_many_queues(&self) -> bool {
+        self.queues.len() >= MANY_QUEUES
+    }
+
+    pub(crate) fn timing(&self) -> Option<Timing> {
+        self.sessions.iter().find_map(|(_, session)| session.timing())
+    }
+
+    /// `Connected` stands for a reconnection too.
+    pub(crate) fn state(&self) -> Option<ConnectionState> {
+        match self.barred.as_ref().map(LockError::kind) {
+            Some(ErrorKind::Unavailable) => Some(ConnectionState::Suspended),
+            _ => self.sessions.state(self.now),
+        }
+    }
+
+    pub(crate) fn is_shutting_down(&self) -> bool {
+        self.barred.as_ref().is_some_and(|error| error.kind() == ErrorKind::Shutdown)
+    }
+
+    /// Whether it has been shut down, and every session is closed.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.is_shutting_down() && self.sessions.is_empty()
+    }
+
+    /// Whether it is closed for good.
+    pub(crate) fn is_finished(&self) -> bool {
+        self.is_closed() && !self.may_reopen
+    }
+
+    /// A client that has finished stays so, since its driver has ended.
+    pub(crate) fn set_may_reopen(&mut self, may_reopen: bool) {
+        self.may_reopen = may_reopen && !self.is_finished();
+    }
+
+    pub(crate) fn has_pending_release(&self) -> bool {
+        self.queues.iter().any(Queue::has_pending_release)
+    }
+
+    /// Whether it remembers no lock and no directory.
+    #[cfg(test)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.queues.len() == 0 && self.directories.is_empty()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn lease_ends(&self) -> Vec<(SessionId, Moment)> {
+        self.sessions.iter().map(|(id, session)| (id, session.lease_end())).collect()
+    }
+}

@@ -1,0 +1,53 @@
+//! The callers of one directory that have no node yet, in the order of their arrival.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Caller;
+use super::by_kind::ClaimsByKind;
+use crate::protocol::{ClaimId, Patience};
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    callers: BTreeMap<ClaimId, Caller>,
+    /// Those that will not wait for a holder.
+    pub(super) tries: ClaimsByKind,
+    /// Those without a deadline, which an outage has to end.
+    unlimited: BTreeSet<ClaimId>,
+}
+
+impl Backlog {
+    pub(super) fn is_empty(&self) -> bool {
+        self.callers.is_empty()
+    }
+
+    pub(super) fn push(&mut self, caller: Caller) {
+        match caller.terms.patience {
+            Patience::Try => self.tries.insert(caller),
+            Patience::Unlimited => drop(self.unlimited.insert(caller.id)),
+            Patience::Limited => {}
+        }
+        self.callers.insert(caller.id, caller);
+    }
+
+    pub(super) fn remove(&mut self, id: ClaimId) {
+        self.callers.remove(&id);
+        self.unlimited.remove(&id);
+        self.tries.remove(id);
+    }
+
+    pub(super) fn get(&self, id: ClaimId) -> Option<Caller> {
+        self.callers.get(&id).copied()
+    }
+
+    pub(super) fn first(&self) -> Option<Caller> {
+        self.iter().next()
+    }
+
+    pub(super) fn first_unlimited(&self) -> Option<Caller> {
+        self.get(*self.unlimited.first()?)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = Caller> {
+        self.callers.values().copied()
+    }
+}

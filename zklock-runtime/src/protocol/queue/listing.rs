@@ -1,0 +1,119 @@
+//! What a listing of the directory means for a queue.
+//!
+//! A session's replies come in order. So a listing speaks for every node of that session whose create was answered
+//! before it, or was sent on an earlier connection.
+
+use std::collections::HashMap;
+
+use super::contenders::{Contenders, Entry};
+use super::node::{Approach, Life, Node};
+use super::{Queue, Step};
+use crate::error::LockError;
+use crate::messages::{Answer, Fault, Reply, SessionId};
+use crate::names::Contender;
+use crate::protocol::context::Context;
+use crate::protocol::{Loss, Note, Refusal};
+
+impl Queue {
+    pub(super) fn on_listing_answer(&mut self, id: SessionId, step: &Step, answer: Answer, cx: &mut Context<'_>) {
+        let (Some(view), Some(session)) = (self.views.get_mut(id), cx.sessions.get(id)) else { return };
+        view.on_listing_answered();
+        if answer.is_err() && matches!(step, Step::WatchDirectory) {
+            view.forget_directory_watch(session);
+        }
+        match answer {
+            Ok(Reply::Children(children)) => self.on_listing(id, Contender::in_order(&children), children.len(), cx),
+            Err(Fault::NoNode) => self.on_listing(id, Vec::new(), 0, cx),
+            Err(Fault::Refused(error)) => self.on_listing_refused(id, &error, cx),
+            // The waiters that still need a listing ask for it again.
+            _ => {}
+        }
+    }
+
+    /// `names` is the number of all the directory's children, contenders or not.
+    pub(super) fn on_listing(
+        &mut self,
+        session: SessionId,
+        listing: Vec<Contender>,
+        names: usize,
+        cx: &mut Context<'_>,
+    ) {
+        self.resolve_doubts(session, &listing, cx);
+        self.warn_of_other_kinds(&listing, cx);
+        let highest_number = listing.last().map(|last| last.sequence);
+        let contenders = Contenders::new(self.identify(listing), highest_number);
+
+        let mut missing = Vec::new();
+        for id in self.nodes.ids_on(session) {
+            let Some(placement) = self.nodes.get_mut(id).and_then(|node| node.life.placement_mut()) else { continue };
+            if !contenders.contains(&placement.contender) {
+                missing.push(id);
+            } else if placement.first_granted.is_none() {
+                placement.just_seen = true;
+            }
+        }
+        self.views.open(session, cx.now).on_listing(contenders, names, cx.now);
+        for id in missing {
+            self.lose(id, Loss::NodeDeleted, cx);
+        }
+    }
+
+    /// Finds the nodes whose create's reply was lost, by their UUIDs.
+    fn resolve_doubts(&mut self, session: SessionId, listing: &[Contender], cx: &mut Context<'_>) {
+        let in_doubt = self.nodes.iter().filter(|node| node.session == session && node.life.is_in_doubt());
+        let find = |node: &Node| (node.id, listing.iter().find(|other| other.name.starts_with(&node.prefix)).cloned());
+        // The newest go first, so that a node that has to be created again finds out whether they have overtaken it.
+        for (id, found) in in_doubt.rev().map(find).collect::<Vec<_>>() {
+            match found {
+                Some(contender) => self.place(id, contender, None, cx),
+                None => self.create_again(id, Approach::Rebuild, cx),
+            }
+        }
+    }
+
+    /// Tells our contenders from others', and leaves out those that we have released: they are in nobody's way.
+    fn identify(&self, listing: Vec<Contender>) -> Vec<Entry> {
+        let by_prefix: HashMap<&str, &Node> = self.nodes.iter().map(|node| (&*node.prefix, node)).collect();
+        let entry = |contender: Contender| {
+            let node = by_prefix.get(contender.name.trim_end_matches(|c: char| c.is_ascii_digit()));
+            let own = match node.map(|node| (node.id, &node.life)) {
+                Some((_, Life::Releasing(..))) => return None,
+                Some((id, Life::Waiting(..) | Life::Held(..))) => Some(id),
+                // A node that another session is still creating, or that its holder has lost, has to be watched.
+                Some((_, Life::Creating(..) | Life::Lost(..))) | None => None,
+            };
+            Some(Entry { contender, own })
+        };
+        listing.into_iter().filter_map(entry).collect()
+    }
+
+    fn warn_of_other_kinds(&self, listing: &[Contender], cx: &mut Context<'_>) {
+        let first_waiter = self.nodes.ungranted().iter().find_map(|id| self.nodes.get(*id)?.life.placement());
+        if let Some(own) = first_waiter
+            && let Some(other) = listing.iter().find(|other| other.may_overlook(own.contender.marker))
+            && cx.directories.take_warning(cx.now)
+        {
+            cx.effects.log(Note::OtherKindOfLock { dir: self.dir.clone(), node: other.name.clone() });
+        }
+    }
+
+    /// Waiters cannot go on without a listing. Holders can, since their own watches tell them of a loss.
+    fn on_listing_refused(&mut self, session: SessionId, error: &LockError, cx: &mut Context<'_>) {
+        if let Some(view) = self.views.get_mut(session) {
+            view.on_listing(Contenders::default(), 0, cx.now);
+        }
+        for id in self.nodes.ids_on(session) {
+            let Some(life) = self.nodes.get(id).map(|node| &node.life) else { continue };
+            let is_waiting = matches!(life, Life::Waiting(..));
+            let is_in_doubt = life.is_in_doubt();
+            // A node in doubt may be there unseen, and only the end of its session will remove it.
+            if is_in_doubt && let Some(session) = cx.sessions.get(session) {
+                session.retire();
+                self.on_not_created(id, Approach::Rebuild, cx);
+            }
+            if is_waiting || is_in_doubt {
+                self.refuse_node(id, Refusal::Failed(error.clone()), cx);
+            }
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! One directory's queue, as far as this client takes part in it.
+//!
+//! A caller first joins the [`backlog`]. When there is room, it gets a [`node`], which is created on the server with
+//! the next sequence number. A listing of the directory then shows the [`contenders`] before it. If none is in its way
+//! it is granted. Otherwise it watches its nearest predecessors, and looks again when they go. On its release the node
+//! is deleted, however long that takes.
+//!
+//! Inputs only record facts. [`Queue::advance`] then takes every step that the facts allow.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | [`callers`] | The callers' inputs: joining and leaving |
+//! | [`refusals`] | Who is refused, and why the others still wait |
+//! | [`answers`], [`listing`] | The server's inputs: answers and fired watches |
+//! | [`sessions`] | The inputs that befall a whole session |
+//! | [`waiters`] | The steps up to the grant |
+//! | [`chores`] | The steps after it: the holder's watch, and the delete |
+//! | [`rollover`] | The steps at the end of the directory's sequence counter |
+
+mod answers;
+mod backlog;
+mod by_kind;
+mod callers;
+mod chores;
+mod contenders;
+mod identities;
+mod listing;
+mod node;
+mod nodes;
+mod refusals;
+mod rollover;
+mod sessions;
+mod view;
+mod waiters;
+
+use std::sync::Arc;
+
+use self::backlog::Backlog;
+use self::by_kind::ClaimsByKind;
+pub(crate) use self::callers::MAX_WAITING_NODES;
+use self::identities::Identities;
+use self::nodes::Nodes;
+use self::rollover::Rollover;
+use self::view::Views;
+use super::context::{Context, Purpose};
+use super::session::Operation;
+use super::{ClaimId, NodeId, QueueId, Terms};
+use crate::messages::Request;
+use crate::names::Contender;
+use crate::time::Moment;
+
+/// A claim, as its queue knows it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Caller {
+    pub(super) id: ClaimId,
+    pub(super) terms: Terms,
+    pub(super) since: Moment,
+}
+
+/// What one of a queue's requests was for.
+#[derive(Clone)]
+pub(super) enum Step {
+    /// One level of the directory, for this node.
+    MakeDir(NodeId, Arc<str>),
+    Create(NodeId),
+    /// The directory and this node in it, together.
+    CreateFirst(NodeId),
+    WatchOwn(NodeId),
+    /// A renewal's check of this node. Only a failure is reported.
+    Check(NodeId),
+    Delete(NodeId),
+    List,
+    WatchDirectory,
+    WatchPredecessor(Contender),
+    ReadHolder(Contender),
+    WatchForRollover,
+    DeleteForRollover,
+}
+
+pub(super) struct Queue {
+    id: QueueId,
+    dir: Arc<str>,
+    backlog: Backlog,
+    nodes: Nodes,
+    identities: Identities,
+    views: Views,
+    rollover: Option<Rollover>,
+    /// The waiting claims that are still to be told if somebody is in their way.
+    to_warn: ClaimsByKind,
+    newest_claim: ClaimId,
+    /// The claims up to this one have had somebody in their way.
+    contended: ClaimId,
+    /// When the queue has to advance again even if nothing happens. Each step that waits for a moment lowers it.
+    due: Moment,
+}
+
+impl Queue {
+    pub(super) fn new(id: QueueId, dir: Arc<str>) -> Self {
+        Self {
+            id,
+            nodes: Nodes::new(dir.clone()),
+            dir,
+            backlog: Backlog::default(),
+            identities: Identities::default(),
+            views: Views::default(),
+            rollover: None,
+            to_warn: ClaimsByKind::default(),
+            newest_claim: 0,
+            contended: 0,
+            due: Moment::NEVER,
+        }
+    }
+
+    pub(super) fn dir(&self) -> &str {
+        &self.dir
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.nodes.is_empty() && self.backlog.is_empty()
+    }
+
+    pub(super) fn has_pending_release(&self) -> bool {
+        self.nodes.releasing() > 0
+    }
+
+    /// Takes every step that has become possible. Gives the moment at which there will be more to do.
+    pub(super) fn advance(&mut self, cx: &mut Context<'_>) -> Moment {
+        self.due = Moment::NEVER;
+        // Deletes go first, so that they are ahead of this queue's next creates on the wire.
+        self.do_chores(cx);
+        self.refuse_overdue_backlog(cx);
+        loop {
+            self.assign_nodes(cx);
+            if !self.advance_waiters(cx) {
+                break;
+            }
+        }
+        self.report_contention(cx);
+        self.do_chores(cx);
+        self.due = self.due.min(self.nodes.next_chore_at());
+        self.schedule_audits(cx);
+        for view in self.views.iter_mut() {
+            if let Some(session) = cx.sessions.ready(view.session) {
+                view.meet_needs(self.id, &self.dir, session, cx.now);
+            }
+        }
+        self.advance_rollover(cx);
+        debug_assert!(self.nodes.is_consistent(), "the index of {} does not match its nodes", self.dir);
+        debug_assert!(self.due > cx.now, "{} would advance again and again", self.dir);
+        self.due
+    }
+
+    /// A server may drop a watch in silence, as one does whose node the client may no longer read. So a directory
+    /// that has been quiet for long is listed again: after half the session timeout if somebody waits here.
+    fn schedule_audits(&mut self, cx: &mut Context<'_>) {
+        if self.nodes.holders() == 0 && self.nodes.ungranted().is_empty() {
+            return;
+        }
+        for view in self.views.iter_mut() {
+            let Some(timing) = cx.sessions.get(view.session).and_then(|session| session.timing()) else { continue };
+            let due = view.listed_at + if self.nodes.ungranted().is_empty() { timing.0 } else { timing.lease() };
+            if due <= cx.now {
+                view.must_list = true;
+            } else {
+                self.due = self.due.min(due);
+            }
+        }
+    }
+}
+
+/// An operation whose answer comes back to this queue.
+fn operation(queue: QueueId, request: Request, step: Step) -> Operation<Purpose> {
+    Operation { queue: Some(queue), ..Operation::new(request, Purpose::Queue(queue, step)) }
+}

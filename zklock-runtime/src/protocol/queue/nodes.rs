@@ -1,0 +1,267 @@
+//! The nodes of one queue. They are indexed by state, so that an event costs the same however many are held.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use super::Caller;
+use super::node::{Approach, Creation, Deletion, Life, Node};
+use crate::messages::SessionId;
+use crate::names::Kind;
+use crate::protocol::context::Context;
+use crate::protocol::session::Reservation;
+use crate::protocol::{ClaimId, Effect, NodeId, Note};
+use crate::time::Moment;
+
+pub(super) struct Nodes {
+    dir: Arc<str>,
+    /// Oldest first, which is also the order of their ids.
+    all: VecDeque<Node>,
+    last_id: NodeId,
+    index: Index,
+    /// The held and released nodes that may have a request to send.
+    chores: BTreeSet<NodeId>,
+    /// Those whose request has to wait until a moment.
+    later_chores: BTreeSet<(Moment, NodeId)>,
+}
+
+#[derive(Default, Debug, PartialEq, Eq)]
+struct Index {
+    by_claim: BTreeMap<ClaimId, NodeId>,
+    /// The nodes that are being created or are waiting, oldest first.
+    ungranted: Vec<NodeId>,
+    holders: usize,
+    /// How many of the holders are readers.
+    readers: usize,
+    releasing: usize,
+    /// How many of the releasing nodes were never granted.
+    abandoned: usize,
+}
+
+impl Index {
+    fn add(&mut self, node: &Node) {
+        if let Some(caller) = node.life.caller() {
+            self.by_claim.insert(caller.id, node.id);
+        }
+        if let (Some(_), Err(position)) = (node.life.waiter(), self.ungranted.binary_search(&node.id)) {
+            self.ungranted.insert(position, node.id);
+        }
+        self.count(node, |count| *count += 1);
+    }
+
+    fn remove(&mut self, node: &Node) {
+        if let Some(caller) = node.life.caller() {
+            self.by_claim.remove(&caller.id);
+        }
+        if let Ok(position) = self.ungranted.binary_search(&node.id) {
+            self.ungranted.remove(position);
+        }
+        self.count(node, |count| *count -= 1);
+    }
+
+    /// Applies `change` to each count that includes this node.
+    fn count(&mut self, node: &Node, change: impl Fn(&mut usize)) {
+        match &node.life {
+            Life::Held(caller, _) => {
+                change(&mut self.holders);
+                if caller.terms.kind == Kind::Read {
+                    change(&mut self.readers);
+                }
+            }
+            Life::Releasing(..) => {
+                change(&mut self.releasing);
+                if node.reservation.as_ref().is_some_and(Reservation::is_abandoned) {
+                    change(&mut self.abandoned);
+                }
+            }
+            Life::Creating(..) | Life::Waiting(..) | Life::Lost(..) => {}
+        }
+    }
+}
+
+impl Nodes {
+    pub(super) fn new(dir: Arc<str>) -> Self {
+        Self {
+            dir,
+            all: VecDeque::with_capacity(1),
+            last_id: 0,
+            index: Index::default(),
+            chores: BTreeSet::new(),
+            later_chores: BTreeSet::new(),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = &Node> {
+        self.all.iter()
+    }
+
+    pub(super) fn ids_on(&self, session: SessionId) -> Vec<NodeId> {
+        self.iter().filter(|node| node.session == session).map(|node| node.id).collect()
+    }
+
+    fn position(&self, id: NodeId) -> Option<usize> {
+        self.all.binary_search_by_key(&id, |node| node.id).ok()
+    }
+
+    pub(super) fn get(&self, id: NodeId) -> Option<&Node> {
+        self.all.get(self.position(id)?)
+    }
+
+    /// For changes within a state. [`Self::transition`] moves a node to another.
+    pub(super) fn get_mut(&mut self, id: NodeId) -> Option<&mut Node> {
+        let position = self.position(id)?;
+        self.all.get_mut(position)
+    }
+
+    pub(super) fn of_claim(&self, claim: ClaimId) -> Option<&Node> {
+        self.get(*self.index.by_claim.get(&claim)?)
+    }
+
+    /// The nodes that are being created or are waiting, oldest first.
+    pub(super) fn ungranted(&self) -> &[NodeId] {
+        &self.index.ungranted
+    }
+
+    /// The newest node whose caller waits or holds.
+    pub(super) fn last_in_use(&self) -> Option<&Node> {
+        let is_in_use = |node: &&Node| !matches!(node.life, Life::Lost(..) | Life::Releasing(..));
+        if self.index.by_claim.is_empty() { None } else { self.iter().rev().find(is_in_use) }
+    }
+
+    /// How many nodes have a caller.
+    pub(super) fn claimed(&self) -> usize {
+        self.index.by_claim.len()
+    }
+
+    pub(super) fn holders(&self) -> usize {
+        self.index.holders
+    }
+
+    pub(super) fn readers(&self) -> usize {
+        self.index.readers
+    }
+
+    pub(super) fn releasing(&self) -> usize {
+        self.index.releasing
+    }
+
+    /// How many nodes are being released without ever having been granted.
+    pub(super) fn abandoned(&self) -> usize {
+        self.index.abandoned
+    }
+
+    pub(super) fn add_chore(&mut self, id: NodeId) {
+        self.chores.insert(id);
+    }
+
+    pub(super) fn remove_chore(&mut self, id: NodeId) {
+        self.chores.remove(&id);
+    }
+
+    pub(super) fn put_chore_off(&mut self, id: NodeId, until: Moment) {
+        self.chores.remove(&id);
+        self.later_chores.insert((until, id));
+    }
+
+    /// When the first chore that has been put off is due.
+    pub(super) fn next_chore_at(&self) -> Moment {
+        self.later_chores.first().map_or(Moment::NEVER, |(due, _)| *due)
+    }
+
+    pub(super) fn take_up_due_chores(&mut self, now: Moment) {
+        while self.next_chore_at() <= now
+            && let Some((_, id)) = self.later_chores.pop_first()
+        {
+            self.chores.insert(id);
+        }
+    }
+
+    /// The first node after `id` that may have a request to send.
+    pub(super) fn chore_after(&self, id: NodeId) -> Option<NodeId> {
+        self.chores.range(id + 1..).next().copied()
+    }
+
+    pub(super) fn add(&mut self, caller: Caller, session: SessionId, reservation: Reservation) {
+        self.last_id += 1;
+        let node = Node {
+            id: self.last_id,
+            session,
+            prefix: caller.terms.node_prefix(),
+            reservation: Some(reservation),
+            life: Life::Creating(caller, Creation::Unsent(Approach::Hopeful)),
+        };
+        self.index.add(&node);
+        self.all.push_back(node);
+    }
+
+    /// Moves a node to the state that `next` makes of its present one.
+    pub(super) fn transition(&mut self, id: NodeId, cx: &mut Context<'_>, next: impl FnOnce(Life) -> Life) {
+        let Some(node) = self.position(id).and_then(|position| self.all.get_mut(position)) else { return };
+        self.index.remove(node);
+        let earlier = std::mem::replace(&mut node.life, Life::Releasing(None, Deletion::AwaitingCreate));
+        let (from, was_ungranted) = (earlier.name(), earlier.waiter().is_some());
+        node.life = next(earlier);
+        debug_assert!(node.life.may_follow(from), "a node went from {from} to {}", node.life.name());
+        if was_ungranted
+            && let (Life::Releasing(..), Some(reservation)) = (&node.life, &mut node.reservation)
+            && let Some(session) = cx.sessions.get(node.session)
+        {
+            session.room.abandon(reservation);
+        }
+        self.index.add(node);
+        if matches!(node.life, Life::Held(..) | Life::Releasing(..)) {
+            self.chores.insert(id);
+        }
+        let to = node.life.name();
+        if from != to {
+            cx.effects.trace(|| Note::NodeTransition { dir: self.dir.clone(), node: id, from, to });
+        }
+    }
+
+    /// Gives a node's room back, so that its session can be closed although the node is still there.
+    pub(super) fn free_room(&mut self, id: NodeId, cx: &mut Context<'_>) {
+        let Some(node) = self.position(id).and_then(|position| self.all.get_mut(position)) else { return };
+        self.index.remove(node);
+        if let (Some(reservation), Some(session)) = (node.reservation.take(), cx.sessions.get(node.session)) {
+            session.room.free(reservation);
+        }
+        self.index.add(node);
+    }
+
+    /// Forgets a node that is not on the server, or that the end of its session will remove.
+    pub(super) fn forget(&mut self, id: NodeId, cx: &mut Context<'_>) {
+        let Some(node) = self.position(id).and_then(|position| self.all.remove(position)) else { return };
+        debug_assert!(
+            matches!(node.life, Life::Releasing(..) | Life::Creating(_, Creation::Unsent(_))),
+            "a {} node was forgotten",
+            node.life.name()
+        );
+        self.index.remove(&node);
+        self.chores.remove(&id);
+        if let (Some(reservation), Some(session)) = (node.reservation, cx.sessions.get(node.session)) {
+            session.room.free(reservation);
+        }
+        if let Life::Releasing(Some(claim), _) = node.life {
+            cx.effects.push(Effect::Cleared(claim));
+        }
+        cx.effects.trace(|| Note::NodeTransition {
+            dir: self.dir.clone(),
+            node: id,
+            from: node.life.name(),
+            to: "gone",
+        });
+    }
+
+    /// Whether the index says what the nodes say. Large queues are not checked, to keep debug builds linear.
+    pub(super) fn is_consistent(&self) -> bool {
+        if self.all.len() > 32 {
+            return true;
+        }
+        let mut index = Index::default();
+        self.iter().for_each(|node| index.add(node));
+        index == self.index
+    }
+}

@@ -1,0 +1,108 @@
+//! What a queue does when something befalls one of its sessions.
+
+use super::Queue;
+use super::node::{Creation, Deletion, Life, OwnWatch};
+use crate::error::LockError;
+use crate::messages::SessionId;
+use crate::protocol::context::Context;
+use crate::protocol::session::Company;
+use crate::protocol::{Effect, Loss, Refusal};
+
+impl Queue {
+    /// The connection's watches are void, and its unanswered requests may or may not have taken effect.
+    pub(in crate::protocol) fn on_disconnect(&mut self, session: SessionId, cx: &mut Context<'_>) {
+        self.views.remove(session);
+        self.restart_rollover(session, cx);
+        for id in self.nodes.ids_on(session) {
+            match self.nodes.get_mut(id).map(|node| &mut node.life) {
+                Some(Life::Creating(_, creation @ Creation::Sent(_))) => *creation = Creation::ReplyLost,
+                Some(Life::Waiting(_, placement) | Life::Held(_, placement)) => {
+                    placement.watch = OwnWatch::Off;
+                    placement.just_seen = false;
+                    placement.blocked = false;
+                    placement.asked_for_holder = false;
+                }
+                Some(Life::Releasing(_, deletion)) => match deletion {
+                    Deletion::AwaitingCreate => *deletion = Deletion::AwaitingListing,
+                    // The node may be gone already, and a delete that fails would roll its neighbours back.
+                    Deletion::Sent(contender) => *deletion = Deletion::Unsent(contender.clone(), Company::Alone),
+                    Deletion::AwaitingListing | Deletion::Unsent(..) | Deletion::Refused(..) => {}
+                },
+                _ => {}
+            }
+        }
+    }
+
+    /// The nodes take up what they could not do without a connection.
+    pub(in crate::protocol) fn on_session_ready(&mut self, session: SessionId, cx: &mut Context<'_>) {
+        for id in self.nodes.ids_on(session) {
+            let is_in_doubt = self.nodes.get(id).is_some_and(|node| node.life.is_in_doubt());
+            self.views.open(session, cx.now).must_list |= is_in_doubt;
+            self.nodes.add_chore(id);
+        }
+    }
+
+    /// The nodes stay in the queue: the session may well be alive, and nothing is deleted under a living body.
+    pub(in crate::protocol) fn on_lease_lapsed(&self, session: SessionId, cx: &mut Context<'_>) {
+        for node in self.nodes.iter().filter(|node| node.session == session) {
+            if let Life::Held(caller, _) = node.life {
+                cx.effects.push(Effect::Lost(caller.id, Loss::LeaseLapsed));
+            }
+        }
+    }
+
+    /// The next session still deletes the nodes, in case the server that called this one expired was out of date.
+    pub(in crate::protocol) fn on_session_ended(&mut self, session: SessionId, cx: &mut Context<'_>) {
+        let is_sent = |life: &Life| !matches!(life, Life::Creating(_, Creation::Unsent(_)));
+        let ids = self.nodes.ids_on(session);
+        // Callers whose nodes are unsent queue again too if anybody does, or they would overtake the others.
+        if ids.iter().any(|id| self.nodes.get(*id).is_some_and(|node| is_sent(&node.life))) {
+            for id in ids {
+                self.lose(id, Loss::SessionEnded, cx);
+            }
+        }
+    }
+
+    /// Waiters leave a retired session, as they may be waiting for the very node that only its end can remove.
+    pub(in crate::protocol) fn on_session_retired(&mut self, session: SessionId, cx: &mut Context<'_>) {
+        for id in self.nodes.ids_on(session) {
+            self.requeue(id, cx);
+        }
+    }
+
+    pub(in crate::protocol) fn on_session_closed(&mut self, session: SessionId, cx: &mut Context<'_>) {
+        self.views.remove(session);
+        self.restart_rollover(session, cx);
+        self.forget_releases(session, cx);
+    }
+
+    /// Stops deleting a session's released nodes, which go when it ends.
+    pub(in crate::protocol) fn forget_releases(&mut self, session: SessionId, cx: &mut Context<'_>) {
+        for id in self.nodes.ids_on(session) {
+            if matches!(self.nodes.get(id).map(|node| &node.life), Some(Life::Releasing(..))) {
+                self.nodes.forget(id, cx);
+            }
+        }
+    }
+
+    /// The server has been hanging up for too long, and a request of this queue was in flight the last time.
+    ///
+    /// The waiters fail first. If it goes on without them, the released nodes are left to the end of the session.
+    pub(in crate::protocol) fn on_repeated_hang_ups(
+        &mut self,
+        session: SessionId,
+        error: &LockError,
+        cx: &mut Context<'_>,
+    ) {
+        if !self.nodes.ungranted().is_empty() {
+            self.refuse(|_, own| own.is_none_or(|own| own == session), &Refusal::Failed(error.clone()), cx);
+            return;
+        }
+        for id in self.nodes.ids_on(session) {
+            if matches!(self.nodes.get(id).map(|node| &node.life), Some(Life::Releasing(..))) {
+                self.on_undeletable(id, error.clone(), cx);
+                self.nodes.forget(id, cx);
+            }
+        }
+    }
+}

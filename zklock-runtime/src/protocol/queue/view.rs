@@ -1,0 +1,240 @@
+//! A directory as it is seen through one connection: its contenders, and our watches and requests about them.
+//!
+//! All of a queue's nodes on one session share one view, so one listing or watch serves them all. Views of different
+//! sessions are kept apart, because one server may be behind another.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::contenders::{Contenders, Entry};
+use super::{Step, operation};
+use crate::error::LockError;
+use crate::messages::{Request, SessionId, WatchId};
+use crate::names::{Contender, REVOKE, path};
+use crate::protocol::context::Purpose;
+use crate::protocol::session::{Session, Work};
+use crate::protocol::{Holder, QueueId};
+use crate::time::Moment;
+
+/// With so many listings in flight, a create goes without one. A burst of creates then shares a few listings.
+const MAX_LISTINGS_IN_FLIGHT: usize = 2;
+/// About what one name takes in a listing.
+const BYTES_PER_NAME: usize = 60;
+const MAX_IDENTITY_BYTES: usize = 256;
+
+/// What the queue's waiters need from this view. They say it afresh each time that the queue advances.
+#[derive(Default)]
+pub(super) struct Needs {
+    /// A listing that follows the creates that have just been sent.
+    pub(super) listing_after_creates: bool,
+    /// A listing, of which one in flight will do.
+    pub(super) listing: bool,
+    /// The predecessors to watch.
+    pub(super) watches: SmallVec<[Contender; 2]>,
+    /// A waiter will know what to watch only after the next listing, so no watch is removed meanwhile.
+    pub(super) keeps_watches: bool,
+    pub(super) directory_watch: bool,
+    /// The contenders whose identity is wanted.
+    pub(super) identities: SmallVec<[Contender; 1]>,
+}
+
+pub(super) struct View {
+    pub(super) session: SessionId,
+    pub(super) contenders: Contenders,
+    pub(super) needs: Needs,
+    /// Set until the next listing, when a node is in doubt or the view is due to be checked.
+    pub(super) must_list: bool,
+    /// When the last listing came, or the view was made.
+    pub(super) listed_at: Moment,
+    listings_in_flight: usize,
+    /// How many names the last listing had.
+    names: usize,
+    watches: Vec<(Contender, WatchId)>,
+    directory_watch: Option<WatchId>,
+    /// The contenders whose data has been asked for, with the identity once it has come.
+    identities: Vec<(Contender, Option<String>)>,
+    /// A predecessor that an ACL has just kept us from watching.
+    pub(super) unwatchable: Option<(Contender, LockError)>,
+}
+
+impl View {
+    pub(super) fn new(session: SessionId, now: Moment) -> Self {
+        Self {
+            session,
+            contenders: Contenders::default(),
+            needs: Needs::default(),
+            must_list: false,
+            listed_at: now,
+            listings_in_flight: 0,
+            names: 0,
+            watches: Vec::new(),
+            directory_watch: None,
+            identities: Vec::new(),
+            unwatchable: None,
+        }
+    }
+
+    pub(super) fn is_watching(&self, contender: &Contender) -> bool {
+        self.watches.iter().any(|(watched, _)| watched == contender)
+    }
+
+    /// Who is behind this entry, as far as is known.
+    pub(super) fn holder(&self, entry: &Entry, own_identity: &str) -> Holder {
+        if entry.own.is_some() {
+            return Holder::ThisClient(own_identity.into());
+        }
+        let asked = self.identities.iter().find(|(contender, _)| *contender == entry.contender);
+        asked.and_then(|(_, identity)| identity.clone()).map_or(Holder::Unknown, Holder::Other)
+    }
+
+    /// The answer to a listing has come, whatever it is.
+    pub(super) fn on_listing_answered(&mut self) {
+        self.listings_in_flight -= 1;
+    }
+
+    pub(super) fn on_listing(&mut self, contenders: Contenders, names: usize, now: Moment) {
+        self.identities.retain(|(contender, _)| contenders.contains(contender));
+        self.contenders = contenders;
+        self.names = names;
+        self.listed_at = now;
+        self.must_list = false;
+    }
+
+    pub(super) fn on_identity(&mut self, of: &Contender, data: &[u8]) {
+        if let Some((_, identity)) = self.identities.iter_mut().find(|(contender, _)| contender == of) {
+            let data = if data == REVOKE { &[] } else { &data[..data.len().min(MAX_IDENTITY_BYTES)] };
+            *identity = Some(String::from_utf8_lossy(data).into_owned());
+        }
+    }
+
+    /// Forgets what has been asked about a contender, so that it can be asked again.
+    pub(super) fn forget_requests(&mut self, about: &Contender, session: &mut Session<Purpose>) {
+        self.identities.retain(|(contender, _)| contender != about);
+        for (_, watch) in self.watches.extract_if(.., |(contender, _)| contender == about) {
+            session.remove_watch(watch);
+        }
+    }
+
+    pub(super) fn forget_directory_watch(&mut self, session: &mut Session<Purpose>) {
+        if let Some(watch) = self.directory_watch.take() {
+            session.remove_watch(watch);
+        }
+    }
+
+    /// Removes the watches that nobody needs, and sends the requests for what is needed and not yet asked for.
+    pub(super) fn meet_needs(&mut self, queue: QueueId, dir: &Arc<str>, session: &mut Session<Purpose>, now: Moment) {
+        let mut needs = std::mem::take(&mut self.needs);
+        self.unwatchable = None;
+        if !needs.keeps_watches {
+            for (_, watch) in self.watches.extract_if(.., |(contender, _)| !needs.watches.contains(contender)) {
+                session.remove_watch(watch);
+            }
+            if !needs.directory_watch {
+                self.forget_directory_watch(session);
+            }
+        }
+        // The creates have been admitted, and their listing goes with them.
+        if needs.listing_after_creates && self.listings_in_flight < MAX_LISTINGS_IN_FLIGHT {
+            self.list(queue, dir, None, session, now);
+        }
+
+        needs.watches.retain(|contender| !self.is_watching(contender));
+        needs.identities.retain(|contender| !self.has_asked_about(contender));
+        let needs_directory_watch = needs.directory_watch && self.directory_watch.is_none();
+        let needs_listing = (needs.listing || self.must_list) && self.listings_in_flight == 0;
+        let needs_reads = !needs.watches.is_empty() || !needs.identities.is_empty();
+        if !(needs_directory_watch || needs_listing || needs_reads) || !session.admits(Work::FollowUp, queue, now) {
+            return;
+        }
+        if needs_directory_watch {
+            self.directory_watch = Some(session.new_watch());
+            self.list(queue, dir, self.directory_watch, session, now);
+        } else if needs_listing {
+            self.list(queue, dir, None, session, now);
+        }
+        for contender in needs.watches {
+            if !self.is_watching(&contender) {
+                let watch = session.new_watch();
+                self.watches.push((contender.clone(), watch));
+                self.read(queue, dir, contender, Some(watch), session, now);
+            }
+        }
+        for contender in needs.identities {
+            if !self.has_asked_about(&contender) {
+                self.read(queue, dir, contender, None, session, now);
+            }
+        }
+    }
+
+    fn has_asked_about(&self, contender: &Contender) -> bool {
+        self.identities.iter().any(|(asked, _)| asked == contender)
+    }
+
+    fn list(
+        &mut self,
+        queue: QueueId,
+        dir: &Arc<str>,
+        watch: Option<WatchId>,
+        session: &mut Session<Purpose>,
+        now: Moment,
+    ) {
+        let step = if watch.is_some() { Step::WatchDirectory } else { Step::List };
+        let mut listing = operation(queue, Request::List(dir.clone(), watch), step);
+        listing.bytes += self.names * BYTES_PER_NAME;
+        session.send(listing, now);
+        self.listings_in_flight += 1;
+    }
+
+    fn read(
+        &mut self,
+        queue: QueueId,
+        dir: &str,
+        contender: Contender,
+        watch: Option<WatchId>,
+        session: &mut Session<Purpose>,
+        now: Moment,
+    ) {
+        if !self.has_asked_about(&contender) {
+            self.identities.push((contender.clone(), None));
+        }
+        let request = Request::Read(path::join(dir, &contender.name), watch);
+        let step = if watch.is_some() { Step::WatchPredecessor(contender) } else { Step::ReadHolder(contender) };
+        session.send(operation(queue, request, step), now);
+    }
+}
+
+/// A queue's views: one as a rule, and one more for each further session on which it has nodes.
+#[derive(Default)]
+pub(super) struct Views(SmallVec<[View; 1]>);
+
+impl Views {
+    pub(super) fn get(&self, session: SessionId) -> Option<&View> {
+        self.0.iter().find(|view| view.session == session)
+    }
+
+    pub(super) fn get_mut(&mut self, session: SessionId) -> Option<&mut View> {
+        self.0.iter_mut().find(|view| view.session == session)
+    }
+
+    /// The view of a session that is ready, which is made if there is none.
+    pub(super) fn open(&mut self, session: SessionId, now: Moment) -> &mut View {
+        let position = self.0.iter().position(|view| view.session == session).unwrap_or_else(|| {
+            self.0.push(View::new(session, now));
+            self.0.len() - 1
+        });
+        &mut self.0[position]
+    }
+
+    pub(super) fn remove(&mut self, session: SessionId) {
+        self.0.retain(|view| view.session != session);
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &View> {
+        self.0.iter()
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        self.0.iter_mut()
+    }
+}

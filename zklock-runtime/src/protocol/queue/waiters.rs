@@ -1,0 +1,261 @@
+//! The steps of the nodes that have not been granted: the create, following the predecessors, and the grant.
+//!
+//! These nodes are few, and they take their steps from the oldest to the newest.
+
+use smallvec::SmallVec;
+
+use super::contenders::Obstacles;
+use super::node::{Approach, Creation, Life, OwnWatch};
+use super::view::{Needs, View};
+use super::{Caller, Queue, Step, operation};
+use crate::messages::{NewNode, Request, SessionId};
+use crate::names::{Contender, Kind, path};
+use crate::protocol::context::Context;
+use crate::protocol::session::{Company, Operation, Work};
+use crate::protocol::{Effect, Grant, Holder, NodeId, Patience, Refusal};
+
+/// With so many abandoned nodes still to delete, a queue creates no more. Callers that time out one after another
+/// would otherwise each leave one.
+const MAX_ABANDONED_NODES: usize = 32;
+/// Under load, a holder's watch is put off for so many times as long, since each watch is a request of its own.
+const WATCH_DELAY_UNDER_LOAD: u32 = 20;
+
+/// What the older waiters of a queue mean for the next one.
+struct Older {
+    /// Whether a create that is sent now gets a number after all of theirs.
+    are_created: bool,
+    /// Whether a node of ours keeps the directory in place. Until then a create may fail for want of it, and be
+    /// overtaken by the next, so creates go one at a time.
+    have_directory: bool,
+    exist: bool,
+    /// The first of them that waits for another client's node.
+    follower: Option<Contender>,
+}
+
+impl Older {
+    /// Only our first waiter follows other clients' nodes. Those that have to wait for it anyway need not.
+    fn follow_for(&self, caller: Caller, own: &Contender) -> bool {
+        let kind = caller.terms.kind;
+        let is_ahead = |follower: &Contender| follower.sequence < own.sequence && kind.minds(follower.marker);
+        caller.terms.patience != Patience::Try
+            && !matches!(kind, Kind::Permit(_))
+            && self.follower.as_ref().is_some_and(is_ahead)
+    }
+}
+
+/// What a waiting node does next.
+enum Verdict {
+    /// It may well be granted by the listing that is coming, and then needs no watch on itself for now.
+    AwaitListing,
+    Wait,
+    Grant,
+    Refuse(Refusal),
+}
+
+impl Queue {
+    /// Gives whether a node has left the waiters and made room for a caller from the backlog.
+    pub(super) fn advance_waiters(&mut self, cx: &mut Context<'_>) -> bool {
+        let ungranted = SmallVec::<[NodeId; 16]>::from_slice(self.nodes.ungranted());
+        let is_placed = |id: &NodeId| self.nodes.get(*id).is_some_and(|node| node.life.placement().is_some());
+        let mut older = Older {
+            are_created: self.rollover.is_none() && self.nodes.abandoned() < MAX_ABANDONED_NODES,
+            have_directory: self.nodes.holders() > 0 || ungranted.iter().any(is_placed),
+            exist: false,
+            follower: None,
+        };
+        for &id in &ungranted {
+            self.advance_waiter(id, &mut older, cx);
+            let Some(node) = self.nodes.get(id) else { continue };
+            match node.life {
+                Life::Creating(_, Creation::Sent(_)) => older.are_created &= older.have_directory,
+                Life::Creating(..) => older.are_created = false,
+                _ => {}
+            }
+            older.exist |= node.life.waiter().is_some();
+        }
+        self.nodes.ungranted().len() < ungranted.len() && !self.backlog.is_empty()
+    }
+
+    fn advance_waiter(&mut self, id: NodeId, older: &mut Older, cx: &mut Context<'_>) {
+        let Some(node) = self.nodes.get(id) else { return };
+        let Some(caller) = node.life.waiter() else { return };
+        let session = node.session;
+        if cx.sessions.ready(session).is_none() {
+            if let Some(refusal) = self.outage_refusal(caller, session, cx) {
+                self.refuse_node(id, refusal, cx);
+            }
+            return;
+        }
+        match node.life {
+            Life::Creating(_, Creation::Unsent(approach)) if older.are_created => {
+                // Behind an exclusive waiter of our own there is time, and one later listing serves several nodes.
+                let lists = !older.exist || caller.terms.kind.is_shared() || caller.terms.patience == Patience::Try;
+                self.create(id, approach, lists, cx);
+            }
+            Life::Waiting(..) => {
+                match self.judge(id, session, older, cx) {
+                    Verdict::AwaitListing => return,
+                    Verdict::Wait => {}
+                    Verdict::Grant => self.grant(id, cx),
+                    Verdict::Refuse(refusal) => self.refuse_node(id, refusal, cx),
+                }
+                if let Some(Life::Waiting(_, placement)) = self.nodes.get_mut(id).map(|node| &mut node.life) {
+                    placement.just_seen = false;
+                    self.watch_own(id, cx);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Sends directories, node and listing together: one round trip, for a known key or a new one.
+    fn create(&mut self, id: NodeId, approach: Approach, lists: bool, cx: &mut Context<'_>) {
+        let Some(node) = self.nodes.get_mut(id) else { return };
+        let (Life::Creating(caller, creation), Some(session)) = (&mut node.life, cx.sessions.ready(node.session))
+        else {
+            return;
+        };
+        if !session.admits(Work::Create, self.id, cx.now) {
+            return;
+        }
+        *creation = Creation::Sent(None);
+        let view = self.views.open(node.session, cx.now);
+        let new_node =
+            NewNode { prefix: path::join(&self.dir, &node.prefix), identity: self.identities.get(*caller).cloned() };
+        let (missing, company) = match approach {
+            Approach::Hopeful => {
+                (cx.directories.make_missing(&self.dir), cx.directories.forecast.company(&self.dir, cx.now))
+            }
+            Approach::Alone => (cx.directories.make_missing(&self.dir), Company::Alone),
+            Approach::Rebuild => (cx.directories.make_all(&self.dir), Company::Alone),
+        };
+        // A stream of new keys needs one operation each instead of three, at a second round trip for a wrong guess.
+        let is_likely_new =
+            missing.len() == 1 && company == Company::Shared && cx.directories.forecast.expects_new_key();
+        if is_likely_new && session.is_loaded(cx.now) {
+            let request = Request::CreateFirst { dir: self.dir.clone(), node: new_node };
+            session.send(operation(self.id, request, Step::CreateFirst(id)), cx.now);
+            return;
+        }
+        for (dir, request) in missing {
+            session.send(operation(self.id, request, Step::MakeDir(id, dir)), cx.now);
+        }
+        session.send(Operation { company, ..operation(self.id, Request::Create(new_node), Step::Create(id)) }, cx.now);
+        // The node's number may make the listing needless. That is worth a possible second round trip if the listing
+        // would be long, and in-process, where a round trip is free.
+        let awaits_number = session.timing().is_none() || view.contenders.are_many_and_ours();
+        view.needs.listing_after_creates |= lists && !awaits_number;
+    }
+
+    /// Looks at what is in a waiting node's way, and tells its view what it needs to learn more.
+    fn judge(&mut self, id: NodeId, session: SessionId, older: &mut Older, cx: &Context<'_>) -> Verdict {
+        let is_behind_ours = older.exist || self.nodes.holders() > 0;
+        let Some(Life::Waiting(caller, placement)) = self.nodes.get_mut(id).map(|node| &mut node.life) else {
+            return Verdict::Wait;
+        };
+        let view = self.views.open(session, cx.now);
+        let leaves_it_to_older = older.follow_for(*caller, &placement.contender);
+        let Some(obstacles) = view.contenders.obstacles(id, &placement.contender, caller.terms.kind) else {
+            view.needs.listing |= !leaves_it_to_older;
+            placement.just_seen = false;
+            let may_be_free = !leaves_it_to_older && (caller.terms.kind.is_shared() || !is_behind_ours);
+            return if may_be_free { Verdict::AwaitListing } else { Verdict::Wait };
+        };
+        if leaves_it_to_older {
+            placement.blocked = true;
+            return Verdict::Wait;
+        }
+        let are_outdated = obstacles.are_outdated(|contender| view.is_watching(contender));
+        placement.blocked = are_outdated || !obstacles.admit();
+        if !placement.blocked {
+            return Verdict::Grant;
+        }
+        if older.follower.is_none() && (are_outdated || obstacles.foreign().next().is_some()) {
+            older.follower = Some(placement.contender.clone());
+        }
+        if are_outdated {
+            view.needs.listing = true;
+            view.needs.keeps_watches = true;
+            return Verdict::Wait;
+        }
+        // Only the first of our waiters asks who holds, and only once. It is for the message of a timeout.
+        let asks = caller.terms.patience == Patience::Limited && !older.exist && !placement.asked_for_holder;
+        placement.asked_for_holder |= asks;
+        let mut needs = Needs::default();
+        let caller = *caller;
+        let own_obstacle = obstacles.iter().next().and_then(|first| self.nodes.get(first.own?));
+        let verdict = follow(caller, &obstacles, view, &mut needs, self.identities.shown_by(own_obstacle, cx.settings));
+        if asks && let Some(first) = obstacles.iter().next().filter(|first| first.own.is_none()) {
+            needs.identities.push(first.contender.clone());
+        }
+        view.needs.watches.extend(needs.watches);
+        view.needs.identities.extend(needs.identities);
+        view.needs.directory_watch |= needs.directory_watch;
+        verdict
+    }
+
+    /// Nobody is in the way. Grants the lock, if the node is known to exist and the lease allows it.
+    fn grant(&mut self, id: NodeId, cx: &mut Context<'_>) {
+        let Some(node) = self.nodes.get_mut(id) else { return };
+        let is_watched = node.life.is_watched();
+        let (Life::Waiting(caller, placement), Some(session)) = (&mut node.life, cx.sessions.get(node.session)) else {
+            return;
+        };
+        // Unless an answer has just shown the node, only the silence of its watch says that it is still there.
+        let exists = placement.just_seen || is_watched;
+        let (true, Some(token), Some(lease)) = (exists, placement.token, session.lease_for_grant(cx.now)) else {
+            return;
+        };
+        if placement.revoked {
+            cx.effects.push(Effect::Revoked(caller.id));
+        }
+        self.to_warn.remove(caller.id);
+        let grant = Grant {
+            token,
+            node: placement.contender.name.clone(),
+            session: node.session,
+            lease: lease.clone(),
+            contended: caller.id <= self.contended,
+        };
+        cx.effects.push(Effect::Granted(caller.id, grant));
+        placement.just_seen = false;
+        placement.first_granted.get_or_insert(cx.now);
+        // A body shorter than the delay needs no watch: the reply would arrive after it has ended.
+        if placement.watch == OwnWatch::Off {
+            let factor = if session.is_loaded(cx.now) { WATCH_DELAY_UNDER_LOAD } else { 1 };
+            placement.watch = OwnWatch::PutOff(cx.now + cx.settings.watch_delay * factor);
+        }
+        self.nodes.transition(id, cx, |life| match life {
+            Life::Waiting(caller, placement) => Life::Held(caller, placement),
+            other => other,
+        });
+    }
+}
+
+/// What a blocked caller needs: to learn when its way is free or, if it only tries, who is in it.
+fn follow(caller: Caller, obstacles: &Obstacles<'_>, view: &View, needs: &mut Needs, own_identity: &str) -> Verdict {
+    let kind = caller.terms.kind;
+    if caller.terms.patience == Patience::Try {
+        let Some(first) = obstacles.iter().next() else { return Verdict::Wait };
+        return match view.holder(first, own_identity) {
+            Holder::Unknown => {
+                needs.identities.push(first.contender.clone());
+                Verdict::Wait
+            }
+            holder => Verdict::Refuse(Refusal::Busy(holder)),
+        };
+    }
+    // A semaphore waits for any of several nodes, so it watches the directory.
+    needs.directory_watch = matches!(kind, Kind::Permit(_));
+    let count = kind.watched(obstacles.iter().rev().map(|entry| entry.contender.marker));
+    for predecessor in obstacles.iter().rev().take(count).take_while(|entry| entry.own.is_none()) {
+        if let Some((unwatchable, error)) = &view.unwatchable
+            && *unwatchable == predecessor.contender
+        {
+            needs.watches.clear();
+            return Verdict::Refuse(Refusal::Failed(error.clone()));
+        }
+        needs.watches.push(predecessor.contender.clone());
+    }
+    Verdict::Wait
+}

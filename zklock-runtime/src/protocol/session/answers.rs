@@ -1,0 +1,92 @@
+//! What an answer means for its session: a sign of life, a longer lease, or a request to slow down.
+
+use std::time::Duration;
+
+use super::connection::Phase;
+use super::pipeline::{InFlight, Sender};
+use super::{Change, Session, Timing};
+use crate::messages::{Answer, Fault, Reply};
+use crate::time::Moment;
+
+impl<P: Clone> Session<P> {
+    /// Takes the answer to the oldest request. Gives the answers that concern the layer above, with their purposes.
+    pub(crate) fn on_answer(&mut self, answer: Answer, now: Moment) -> Vec<(P, Answer)> {
+        let queueing_limit = self.timing().map_or(Duration::MAX, Timing::queueing_limit);
+        let Some(request) = self.pipeline.finish_oldest(now, queueing_limit) else { return Vec::new() };
+        let was_throttled = matches!(answer, Err(Fault::Throttled));
+        if was_throttled {
+            self.on_throttled(&request, now);
+        } else {
+            self.on_served(&request, &answer, now);
+        }
+        match (request.sender, answer) {
+            (Sender::Callers(purposes), answer) => self.pipeline.distribute(purposes, answer),
+            (Sender::RenewalWrite(Some(node)), Err(fault)) if !was_throttled => vec![(node, Err(fault))],
+            (Sender::RenewalWrite(_) | Sender::RenewalSync, _) => Vec::new(),
+        }
+    }
+
+    fn on_served(&mut self, request: &InFlight<P>, answer: &Answer, now: Moment) {
+        let is_catching_up = self.connection.phase() == Phase::CatchingUp;
+        let Some(renewal) = &mut self.renewal else { return };
+        renewal.record_contact(request.sent, now);
+        if request.sent >= self.throttle.until {
+            self.throttle.in_a_row = 0;
+        }
+        let ends_a_renewal = match request.sender {
+            // Without nodes there is nothing to catch up on, and no write to make.
+            Sender::RenewalSync => {
+                renewal.finish_step();
+                self.room.is_empty()
+            }
+            // Whatever its outcome, a write has ordered this server behind all that we sent on earlier connections.
+            Sender::RenewalWrite(_) => {
+                renewal.finish_step();
+                true
+            }
+            Sender::Callers(_) => request.earns.is_some(),
+        };
+        if let Some(end) = request.earns.filter(|_| has_succeeded(answer)) {
+            self.extend_lease(end, now);
+        }
+        // A prompt `sync` on a new connection does not show that the server's writes are prompt too.
+        if ends_a_renewal && !(is_catching_up && request.earns.is_none()) {
+            self.connection.on_renewed_in(now.since(request.sent));
+        }
+        if ends_a_renewal && is_catching_up {
+            self.become_ready(now);
+        }
+    }
+
+    /// The server is overloaded, and has not carried the request out. A new connection would only add to its load.
+    fn on_throttled(&mut self, request: &InFlight<P>, now: Moment) {
+        // The requests that were sent before the last pause ended count as one.
+        if request.sent >= self.throttle.until {
+            self.throttle.until = now + self.connection.backoff(self.throttle.in_a_row, self.has_lease_to_save(now));
+            self.throttle.in_a_row = self.throttle.in_a_row.saturating_add(1);
+        }
+        self.pipeline.window.shrink(request.sent, now);
+        if let (Sender::RenewalSync | Sender::RenewalWrite(_), Some(renewal)) = (&request.sender, &mut self.renewal) {
+            renewal.abort_step(self.throttle.until);
+        }
+    }
+
+    fn extend_lease(&mut self, end: Moment, now: Moment) {
+        if end <= self.lease.end() {
+            return;
+        }
+        // Only a node that is in use can be waiting for the lease.
+        if self.is_ready() && self.lease_for_grant(now).is_none() && !self.nodes_in_use.is_empty() {
+            self.changes.push_back(Change::LeaseRegained);
+        }
+        self.lease.set_end(end);
+        self.reported.lapse = false;
+    }
+}
+
+fn has_succeeded(answer: &Answer) -> bool {
+    match answer {
+        Ok(Reply::Each(answers)) => answers.iter().all(Result::is_ok),
+        other => other.is_ok(),
+    }
+}

@@ -1,0 +1,308 @@
+//! One ZooKeeper session, and those that replace it when it expires.
+//!
+//! A [`Session`] joins four parts, each with one job:
+//!
+//! | Part | Job |
+//! |---|---|
+//! | [`connection`] | Dials with backoff, and decides when a server has kept silent for too long |
+//! | [`renewal`] | Earns the [`lease`] |
+//! | [`pipeline`] | Sends requests within a [`window`], [`combine`]d where possible, and matches their replies |
+//! | [`room`] | Counts the nodes, of which a session may have only so many |
+//!
+//! After each dial the session sends a `sync` and, if it has nodes, a write. Only then is it ready for the queues'
+//! requests: the new server is then known to have seen all that we sent on earlier connections.
+
+mod answers;
+mod combine;
+mod connection;
+mod lease;
+mod parking;
+mod pipeline;
+mod pool;
+mod renewal;
+mod room;
+mod state;
+mod timers;
+mod window;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use self::combine::{Company, Operation};
+pub(crate) use self::connection::Disconnect;
+use self::connection::{Connection, Phase};
+pub(crate) use self::lease::{Lease, Timing};
+use self::parking::Parking;
+pub(crate) use self::parking::Work;
+use self::pipeline::Pipeline;
+pub(crate) use self::pool::Pool;
+use self::renewal::Renewal;
+pub(crate) use self::room::Reservation;
+use self::room::Room;
+pub use self::state::ConnectionState;
+use super::{NodeId, QueueId};
+use crate::config::Tuning;
+use crate::messages::WatchId;
+use crate::time::Moment;
+
+/// A change in a session that concerns all its nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Change {
+    Ready,
+    /// There is enough lease for a grant again.
+    LeaseRegained,
+    LeaseLapsed,
+    Retired,
+    /// Its released nodes are now left to the server's timer.
+    Hopeless,
+}
+
+/// Whether a session takes new nodes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Service {
+    InUse,
+    /// It takes no more, and is closed once it has none.
+    Retired,
+}
+
+/// The pause that a server has asked for by throttling a request.
+#[derive(Default)]
+struct Throttle {
+    until: Moment,
+    in_a_row: u32,
+}
+
+/// `P` is the purpose of a request, which comes back with its answer and when its watch fires.
+pub(crate) struct Session<P> {
+    connection: Connection,
+    /// Present while connected to a backend whose sessions expire.
+    renewal: Option<Renewal>,
+    pipeline: Pipeline<P>,
+    parking: Parking,
+    throttle: Throttle,
+    pub(crate) room: Room,
+    service: Service,
+    /// The client has been shut down, and its last caller is done.
+    is_leaving: bool,
+    lease: Arc<Lease>,
+    /// Our nodes that exist and are in use. A renewal checks one of them, since we surely may read it.
+    nodes_in_use: BTreeMap<(QueueId, NodeId), (Arc<str>, P)>,
+    last_watch: WatchId,
+    /// The changes that the queues have not been told of yet.
+    changes: VecDeque<Change>,
+    reported: Reported,
+}
+
+/// What has been said about a session already, so that it is said once.
+struct Reported {
+    lapse: bool,
+    hopelessness: bool,
+    phase: &'static str,
+}
+
+impl<P: Clone> Session<P> {
+    fn new(tuning: Tuning, jitter: fastrand::Rng) -> Self {
+        Self {
+            connection: Connection::new(tuning, jitter),
+            renewal: None,
+            pipeline: Pipeline::default(),
+            parking: Parking::default(),
+            throttle: Throttle::default(),
+            room: Room::default(),
+            service: Service::InUse,
+            is_leaving: false,
+            lease: Arc::default(),
+            nodes_in_use: BTreeMap::new(),
+            last_watch: 0,
+            changes: VecDeque::new(),
+            reported: Reported { lapse: true, hopelessness: false, phase: Phase::Idle.name() },
+        }
+    }
+
+    /// Requests may be sent only while this holds. When it ends, they and all watches are forgotten.
+    pub(crate) fn is_ready(&self) -> bool {
+        self.connection.is_ready()
+    }
+
+    /// Whether the backend's events concern the present connection or dial.
+    pub(crate) fn is_listening(&self) -> bool {
+        matches!(self.connection.phase(), Phase::Dialing | Phase::CatchingUp | Phase::Ready(_))
+    }
+
+    /// Whether so many operations are under way that their number matters more than one round trip.
+    pub(crate) fn is_loaded(&self, now: Moment) -> bool {
+        self.pipeline.is_loaded(now)
+    }
+
+    pub(crate) fn window_size(&self) -> usize {
+        self.pipeline.window.size()
+    }
+
+    /// When the current outage began.
+    pub(crate) fn outage(&self) -> Option<Moment> {
+        self.connection.outage()
+    }
+
+    /// Why requests are not getting through, if they are not.
+    pub(crate) fn trouble(&self, now: Moment) -> Option<&str> {
+        self.connection.trouble(now)
+    }
+
+    pub(crate) fn has_hung_up_for_too_long(&self, now: Moment) -> bool {
+        self.connection.has_hung_up_for_too_long(now)
+    }
+
+    /// Whether its released nodes are left to the server's timer, because nobody is going to dial for them.
+    pub(crate) fn is_hopeless(&self) -> bool {
+        self.reported.hopelessness
+    }
+
+    /// `None` until negotiated, and on a backend whose sessions never expire.
+    pub(crate) fn timing(&self) -> Option<Timing> {
+        self.connection.timing()
+    }
+
+    /// The lease, if enough of it is left to start a body.
+    pub(crate) fn lease_for_grant(&self, now: Moment) -> Option<&Arc<Lease>> {
+        let least = self.timing().map_or(Duration::ZERO, Timing::margin);
+        (self.is_ready() && now + least < self.lease.end()).then_some(&self.lease)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn lease_end(&self) -> Moment {
+        self.lease.end()
+    }
+
+    pub(crate) fn has_lease_to_save(&self, now: Moment) -> bool {
+        !self.nodes_in_use.is_empty() && now < self.lease.end()
+    }
+
+    /// A renewal may check the node at `path`. If that check fails, its answer comes back with `purpose`.
+    pub(crate) fn start_using(&mut self, node: (QueueId, NodeId), path: Arc<str>, purpose: P) {
+        self.nodes_in_use.insert(node, (path, purpose));
+    }
+
+    pub(crate) fn stop_using(&mut self, node: (QueueId, NodeId)) {
+        self.nodes_in_use.remove(&node);
+    }
+
+    pub(crate) fn retire(&mut self) {
+        if self.service == Service::InUse {
+            self.service = Service::Retired;
+            self.changes.push_back(Change::Retired);
+        }
+    }
+
+    pub(crate) fn take_change(&mut self) -> Option<Change> {
+        self.changes.pop_front()
+    }
+
+    /// The names of the last phase that was taken and of the present one, if they differ.
+    pub(crate) fn take_transition(&mut self) -> Option<(&'static str, &'static str)> {
+        let to = self.connection.phase().name();
+        let from = std::mem::replace(&mut self.reported.phase, to);
+        (from != to).then_some((from, to))
+    }
+
+    /// Whether the server is ready and has not asked for a pause.
+    pub(crate) fn accepts_requests(&self, now: Moment) -> bool {
+        self.is_ready() && now >= self.throttle.until
+    }
+
+    fn has_capacity(&self, work: Work, now: Moment) -> bool {
+        self.accepts_requests(now)
+            && self.pipeline.window.is_open()
+            && (work == Work::FollowUp || !self.room.has_too_many_abandoned())
+    }
+
+    /// Whether `queue` may send now. If not, it is parked until [`Self::call_parked`] names it.
+    pub(crate) fn admits(&mut self, work: Work, queue: QueueId, now: Moment) -> bool {
+        let admitted = self.has_capacity(work, now) && self.parking.is_next(work, queue);
+        if !admitted && self.is_ready() {
+            self.parking.park(work, queue);
+        }
+        admitted
+    }
+
+    /// The next parked queue that may send. Call it until it gives `None`.
+    pub(crate) fn call_parked(&mut self, now: Moment) -> Option<QueueId> {
+        let (follow_up, create) = (self.has_capacity(Work::FollowUp, now), self.has_capacity(Work::Create, now));
+        self.parking.call_next(|work| if work == Work::FollowUp { follow_up } else { create })
+    }
+
+    pub(crate) fn send(&mut self, operation: Operation<P>, now: Moment) {
+        debug_assert!(self.is_ready(), "a request was made on a session that is not ready");
+        self.pipeline.push(operation, now);
+    }
+
+    /// Names a watch, for a request that is about to be sent.
+    pub(crate) fn new_watch(&mut self) -> WatchId {
+        self.last_watch += 1;
+        self.last_watch
+    }
+
+    /// Stops listening to a watch that has fired or is about to. Gives its purpose, if it was still wanted.
+    pub(crate) fn forget_watch(&mut self, watch: WatchId) -> Option<P> {
+        self.pipeline.forget_watch(watch)
+    }
+
+    /// Stops listening to a watch, and removes it from the server.
+    pub(crate) fn remove_watch(&mut self, watch: WatchId) {
+        self.pipeline.remove_watch(watch);
+    }
+
+    /// The dial has succeeded, with a handshake that began at `started`.
+    pub(crate) fn on_up(&mut self, timeout: Option<Duration>, started: Moment, now: Moment) {
+        if self.connection.phase() != Phase::Dialing {
+            return;
+        }
+        self.connection.on_up(timeout.map(Timing));
+        let Some(timing) = self.timing() else {
+            self.lease.set_end(Moment::NEVER);
+            self.become_ready(now);
+            return;
+        };
+        // This server may have granted a shorter timeout than the last one did.
+        let before_expiry = started + (timing.0 - timing.margin());
+        self.lease.set_end(self.lease.end().min(before_expiry).min(now + timing.lease()));
+        self.renewal = Some(Renewal::new(timing, started, now));
+        if now > started + timing.lease() {
+            self.on_down(Disconnect::Stale, now);
+        }
+    }
+
+    fn become_ready(&mut self, now: Moment) {
+        self.connection.become_ready(now);
+        self.reported.hopelessness = false;
+        self.changes.push_back(Change::Ready);
+    }
+
+    /// Forgets the connection, and schedules the next dial. Gives the purposes of the unanswered operations.
+    pub(crate) fn on_down(&mut self, cause: Disconnect, now: Moment) -> Vec<P> {
+        let pipeline = std::mem::take(&mut self.pipeline);
+        self.connection.on_down(cause, pipeline.waiting_since(), self.has_lease_to_save(now), now);
+        self.renewal = None;
+        self.parking = Parking::default();
+        self.throttle = Throttle::default();
+        pipeline.into_unanswered()
+    }
+
+    /// Makes the next dial start a new session. Call it after [`Self::on_down`], once the holders have been told.
+    pub(crate) fn end(&mut self) {
+        self.connection.end_session();
+        self.lease.set_end(Moment::default());
+    }
+
+    /// Stops dialling until somebody has a use for the session again.
+    pub(crate) fn rest(&mut self) {
+        self.connection.rest();
+    }
+}
+
+/// Gives back the memory of a burst, once it is over.
+pub(crate) fn trim<T>(queue: &mut VecDeque<T>) {
+    if queue.is_empty() {
+        queue.shrink_to(64);
+    }
+}

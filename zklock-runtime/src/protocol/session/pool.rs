@@ -1,0 +1,141 @@
+//! A client's sessions: one as a rule, more when their nodes need the room.
+
+use std::collections::BTreeMap;
+
+use super::connection::Phase;
+use super::{ConnectionState, Reservation, Service, Session};
+use crate::config::Tuning;
+use crate::messages::{Command, SessionId};
+use crate::time::Moment;
+
+pub(crate) struct Pool<P> {
+    tuning: Tuning,
+    sessions: BTreeMap<SessionId, Session<P>>,
+    last_id: SessionId,
+    jitter: fastrand::Rng,
+}
+
+impl<P: Clone> Pool<P> {
+    pub(crate) fn new(tuning: Tuning, seed: u64) -> Self {
+        Self { tuning, sessions: BTreeMap::new(), last_id: 0, jitter: fastrand::Rng::with_seed(seed) }
+    }
+
+    pub(crate) fn get(&mut self, id: SessionId) -> Option<&mut Session<P>> {
+        self.sessions.get_mut(&id)
+    }
+
+    pub(crate) fn ready(&mut self, id: SessionId) -> Option<&mut Session<P>> {
+        self.get(id).filter(|session| session.is_ready())
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (SessionId, &Session<P>)> {
+        self.sessions.iter().map(|(&id, session)| (id, session))
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (SessionId, &mut Session<P>)> {
+        self.sessions.iter_mut().map(|(&id, session)| (id, session))
+    }
+
+    /// The first thing that `look` finds in any session.
+    pub(crate) fn find<T>(&mut self, mut look: impl FnMut(&mut Session<P>) -> Option<T>) -> Option<(SessionId, T)> {
+        self.iter_mut().find_map(|(id, session)| Some((id, look(session)?)))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.sessions.is_empty()
+    }
+
+    /// A session for requests that belong to no node, dialled if need be.
+    pub(crate) fn open_any(&mut self, now: Moment) -> Option<(SessionId, &mut Session<P>)> {
+        self.open(|_| true, now)
+    }
+
+    /// Finds room for one node in `dir`, or none if all sessions are full.
+    pub(crate) fn reserve(&mut self, dir: &str, now: Moment) -> Option<(SessionId, Reservation)> {
+        let (id, session) = self.open(|session| session.room.fits(dir), now)?;
+        Some((id, session.room.reserve(dir)))
+    }
+
+    /// A session that `suits`, dialled if need be. A connected one comes first.
+    fn open(&mut self, suits: impl Fn(&Session<P>) -> bool, now: Moment) -> Option<(SessionId, &mut Session<P>)> {
+        let in_use = || self.iter().filter(|(_, session)| session.service == Service::InUse);
+        let id = match in_use().filter(|(_, session)| suits(session)).min_by_key(|(_, session)| !session.is_ready()) {
+            Some((id, _)) => id,
+            None if in_use().count() < self.tuning.max_sessions => self.last_id + 1,
+            None => return None,
+        };
+        self.last_id = self.last_id.max(id);
+        let session = self.sessions.entry(id).or_insert_with(|| Session::new(self.tuning, self.jitter.fork()));
+        session.connection.open(now);
+        Some((id, session))
+    }
+
+    pub(crate) fn on_closed(&mut self, id: SessionId) {
+        self.sessions.remove(&id);
+    }
+
+    /// Closes the sessions that are no longer needed, and gives what the others have to send.
+    pub(crate) fn take_commands(
+        &mut self,
+        now: Moment,
+        shutting_down: bool,
+        many_queues: bool,
+    ) -> Vec<(SessionId, Command)> {
+        let mut commands = Vec::new();
+        let mut has_another = false;
+        for (id, session) in self.iter_mut().filter(|(_, session)| !session.is_closing()) {
+            // An extra session stays until its next renewal, so that a load near the limit does not make it flap.
+            let is_between_renewals = session.renewal.as_ref().is_some_and(|renewal| !renewal.is_sync_due(now));
+            let is_surplus = has_another && !(session.is_ready() && is_between_renewals);
+            if session.is_done(shutting_down) || (is_surplus && session.is_unused()) {
+                session.close();
+                commands.push((id, Command::Close));
+            } else {
+                has_another |= session.service == Service::InUse && session.is_ready();
+                session.take_commands(now, many_queues, &mut |command| commands.push((id, command)));
+            }
+        }
+        commands
+    }
+
+    pub(crate) fn next_turn(&self, now: Moment, shutting_down: bool, many_queues: bool) -> Moment {
+        let open = self.sessions.values().filter(|session| !session.is_closing());
+        let due = open.map(|session| match session.is_done(shutting_down) {
+            true => now,
+            false => session.next_turn(now, many_queues),
+        });
+        due.min().unwrap_or(Moment::NEVER)
+    }
+
+    /// The worst state among the sessions that have ever been connected.
+    pub(crate) fn state(&self, now: Moment) -> Option<ConnectionState> {
+        let states = self.sessions.values().filter_map(|session| session.connection.state(now));
+        states.max_by_key(|state| match state {
+            ConnectionState::Connected | ConnectionState::Reconnected => 0,
+            ConnectionState::Suspended => 1,
+            ConnectionState::Lost => 2,
+        })
+    }
+}
+
+impl<P: Clone> Session<P> {
+    fn is_closing(&self) -> bool {
+        self.connection.phase() == Phase::Closing
+    }
+
+    fn is_unused(&self) -> bool {
+        self.room.is_empty() && self.pipeline.is_empty()
+    }
+
+    /// Whether it is unused, and will not be used again.
+    fn is_done(&self, shutting_down: bool) -> bool {
+        self.is_unused() && (shutting_down || self.service == Service::Retired)
+    }
+
+    fn close(&mut self) {
+        debug_assert!(self.nodes_in_use.is_empty(), "a session was closed under a holder or a waiter");
+        self.connection.close();
+        self.renewal = None;
+        self.service = Service::Retired;
+    }
+}

@@ -1,0 +1,61 @@
+//! A session's room for nodes.
+
+/// The server ends a session with one transaction that lists all its ephemeral paths. If that outgrows the 1 MiB
+/// packet limit by enough, the whole ensemble goes down and cannot load its data (ZOOKEEPER-4306).
+const ROOM_BYTES: usize = 768 * 1024;
+/// What a node adds to its directory's path in that transaction: a slash, the longest name and a length.
+const NAME_BYTES: usize = 64;
+/// With so many abandoned nodes still to delete, a session creates no more. Callers that give up faster than the
+/// server answers would otherwise pile them up.
+const MAX_ABANDONED: usize = 64;
+
+/// The room of one node, from before its creation until its deletion is confirmed.
+pub(crate) struct Reservation {
+    bytes: usize,
+    /// The node was asked for, but its caller left before the grant.
+    abandoned: bool,
+}
+
+impl Reservation {
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.abandoned
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Room {
+    bytes: usize,
+    abandoned: usize,
+}
+
+impl Room {
+    pub(super) fn is_empty(&self) -> bool {
+        self.bytes == 0
+    }
+
+    pub(super) fn fits(&self, dir: &str) -> bool {
+        self.bytes + dir.len() + NAME_BYTES <= ROOM_BYTES
+    }
+
+    pub(super) fn has_too_many_abandoned(&self) -> bool {
+        self.abandoned >= MAX_ABANDONED
+    }
+
+    pub(super) fn reserve(&mut self, dir: &str) -> Reservation {
+        debug_assert!(self.fits(dir));
+        let bytes = dir.len() + NAME_BYTES;
+        self.bytes += bytes;
+        Reservation { bytes, abandoned: false }
+    }
+
+    pub(crate) fn abandon(&mut self, reservation: &mut Reservation) {
+        debug_assert!(!reservation.abandoned);
+        reservation.abandoned = true;
+        self.abandoned += 1;
+    }
+
+    pub(crate) fn free(&mut self, reservation: Reservation) {
+        self.bytes -= reservation.bytes;
+        self.abandoned -= usize::from(reservation.abandoned);
+    }
+}

@@ -1,0 +1,92 @@
+//! What a session does as time passes: it dials, renews, sends, and gives up on a server.
+
+use super::connection::{Disconnect, Phase};
+use super::pipeline::Sender;
+use super::renewal::{Renewal, Step};
+use super::{Change, Session};
+use crate::messages::{Command, Request};
+use crate::time::Moment;
+
+impl<P: Clone> Session<P> {
+    /// Notes what has run out by now. It comes before any event, so that a late renewal cannot hide a lapse.
+    pub(crate) fn check_time(&mut self, now: Moment, is_leaving: bool) {
+        self.is_leaving = is_leaving;
+        if !self.reported.lapse && now >= self.lease.end() {
+            self.reported.lapse = true;
+            self.changes.push_back(Change::LeaseLapsed);
+        }
+        let is_hopeless = now >= self.connection.hopeless_at(self.is_leaving);
+        if is_hopeless && !self.reported.hopelessness {
+            self.changes.push_back(Change::Hopeless);
+        }
+        self.reported.hopelessness = is_hopeless;
+    }
+
+    /// Why the connection is to be given up, whatever has arrived on it meanwhile.
+    pub(crate) fn staleness(&self, now: Moment) -> Option<Disconnect> {
+        (now >= self.stale_at()).then_some(Disconnect::Stale)
+    }
+
+    /// Why the connection is to be given up, now that all that has arrived on it has been handled.
+    pub(crate) fn silence(&self, now: Moment) -> Option<Disconnect> {
+        (now >= self.silent_at(now)).then_some(Disconnect::Silent)
+    }
+
+    fn stale_at(&self) -> Moment {
+        // A server that is slow, or that throttles, is better served by staying.
+        let is_worth_leaving = !self.connection.are_servers_slow() && self.throttle.in_a_row == 0;
+        self.renewal.as_ref().filter(|_| is_worth_leaving).map_or(Moment::NEVER, Renewal::stale_at)
+    }
+
+    fn silent_at(&self, now: Moment) -> Moment {
+        let limit = self.connection.silence_limit(self.has_lease_to_save(now));
+        self.pipeline.waiting_since().zip(limit).map_or(Moment::NEVER, |(since, limit)| since + limit)
+    }
+
+    /// When there is next something to do that no event announces.
+    pub(super) fn next_turn(&self, now: Moment, many_queues: bool) -> Moment {
+        let if_to_come = |moment: Moment| if moment > now { moment } else { Moment::NEVER };
+        let moments = [
+            if let Phase::Backoff(until) = self.connection.phase() { until } else { Moment::NEVER },
+            self.renewal.as_ref().map_or(Moment::NEVER, Renewal::next_step_at),
+            self.pipeline.flush_at(many_queues),
+            if self.reported.lapse { Moment::NEVER } else { self.lease.end() },
+            if self.reported.hopelessness { Moment::NEVER } else { self.connection.hopeless_at(self.is_leaving) },
+            if_to_come(self.throttle.until),
+            if_to_come(self.connection.lost_at()),
+            self.silent_at(now),
+            self.stale_at(),
+        ];
+        moments.into_iter().fold(Moment::NEVER, Moment::min)
+    }
+
+    pub(super) fn take_commands(&mut self, now: Moment, many_queues: bool, emit: &mut impl FnMut(Command)) {
+        if let Some(dial) = self.connection.start_dial(now, self.has_lease_to_save(now)) {
+            emit(dial);
+        }
+        if let Some(request) = self.start_renewal_step(now) {
+            emit(Command::Send(request));
+        }
+        if self.pipeline.flush_at(many_queues) <= now {
+            self.pipeline.flush(self.renewal.as_ref().and_then(Renewal::offer), now, emit);
+        }
+    }
+
+    fn start_renewal_step(&mut self, now: Moment) -> Option<Request> {
+        let renewal = self.renewal.as_mut()?;
+        let witness = self.nodes_in_use.values().next();
+        let is_catching_up = self.connection.phase() == Phase::CatchingUp;
+        let wants_write = |offer| is_catching_up || (witness.is_some() && offer > self.lease.end().max(now));
+        match renewal.start_step(now, wants_write)? {
+            Step::Sync => {
+                self.pipeline.start_renewal(Sender::RenewalSync, None, now);
+                Some(Request::Sync)
+            }
+            Step::Write => {
+                let (path, purpose) = witness.cloned().unzip();
+                self.pipeline.start_renewal(Sender::RenewalWrite(purpose), renewal.offer(), now);
+                Some(Request::Check(path.unwrap_or_else(|| "/".into())))
+            }
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The transactions that the ensemble has committed, and the state that they lead to.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::backend::tree::{Owner, Tree};
+use crate::messages::{Answer, Reply, Request};
+use crate::simulation::ledger::Tally;
+use crate::simulation::packets::ConnectionId;
+use crate::time::Moment;
+
+#[derive(Clone, Debug)]
+pub(in crate::simulation) enum Transaction {
+    OpenSession(Owner),
+    CloseSession(Owner),
+    /// The leader's own close of a session, which it had last touched at this time.
+    ExpireSession(Owner, Moment),
+    Write(Owner, Request),
+    /// Moves a directory's sequence counter, in place of the many creates that would.
+    SetSequence(String, i64),
+}
+
+impl Transaction {
+    pub(super) fn apply_to(&self, tree: &mut Tree) -> Answer {
+        match self {
+            Self::OpenSession(_) => {}
+            Self::CloseSession(session) | Self::ExpireSession(session, _) => tree.end_session(*session),
+            Self::Write(session, request) => return tree.apply(*session, "simulated", request.clone()),
+            Self::SetSequence(dir, next) => tree.set_sequence(dir, *next),
+        }
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn ended_session(&self) -> Option<Owner> {
+        match self {
+            Self::CloseSession(session) | Self::ExpireSession(session, _) => Some(*session),
+            _ => None,
+        }
+    }
+}
+
+/// A transaction that a leader has proposed. Every server that has logged it shares this value.
+#[derive(Debug)]
+pub(in crate::simulation) struct Proposal {
+    /// Counts from 1 in each epoch.
+    pub(super) number: u64,
+    entry: Entry,
+    /// The length of the history just after the commit.
+    committed_at: Cell<Option<usize>>,
+}
+
+impl Proposal {
+    pub(super) fn new(number: u64, entry: Entry) -> Self {
+        Self { number, entry, committed_at: Cell::new(None) }
+    }
+
+    pub(super) fn is_committed(&self) -> bool {
+        self.committed_at.get().is_some()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub(super) transaction: Transaction,
+    /// The client's connection that waits for the result.
+    pub(super) origin: Option<ConnectionId>,
+}
+
+pub(in crate::simulation) struct History {
+    /// The result of every committed transaction. Each server answers from its own copy, which may be behind.
+    pub(in crate::simulation) tree: Tree,
+    pub(in crate::simulation) sessions: BTreeSet<Owner>,
+    /// The sessions that have expired, each with the time at which the leader last touched it.
+    pub(in crate::simulation) expired: BTreeMap<Owner, Moment>,
+    pub(in crate::simulation) tally: Tally,
+    pub(super) epoch: u64,
+    pub(super) entries: Vec<Entry>,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        let (sessions, expired, tally, entries) = Default::default();
+        Self { tree: empty_tree(), sessions, expired, tally, epoch: 0, entries }
+    }
+}
+
+/// Every copy of the tree starts from this, so that all give a node the same zxid.
+pub(super) fn empty_tree() -> Tree {
+    Tree::starting_at(0)
+}
+
+impl History {
+    pub(in crate::simulation) fn transactions(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(super) fn count(&mut self, what: &str) {
+        *self.tally.entry(what.into()).or_default() += 1;
+    }
+
+    /// Commits the proposal, unless a later leader has done so already. Gives the history's length just after it.
+    pub(super) fn commit(&mut self, proposal: &Proposal) -> usize {
+        if let Some(length) = proposal.committed_at.get() {
+            return length;
+        }
+        // A session that was closed from outside may still have writes among the proposals.
+        if !matches!(proposal.entry.transaction, Transaction::Write(session, _) if !self.sessions.contains(&session)) {
+            let answer = self.append(proposal.entry.clone());
+            self.count_multi(&proposal.entry.transaction, &answer);
+        }
+        proposal.committed_at.set(Some(self.entries.len()));
+        self.entries.len()
+    }
+
+    /// Commits the transaction of a client that is not simulated. The leader passes it on at its next step.
+    pub(in crate::simulation) fn commit_from_outside(&mut self, transaction: Transaction) -> Answer {
+        self.append(Entry { transaction, origin: None })
+    }
+
+    fn append(&mut self, entry: Entry) -> Answer {
+        match entry.transaction {
+            Transaction::OpenSession(session) => {
+                self.sessions.insert(session);
+            }
+            Transaction::CloseSession(session) => {
+                self.sessions.remove(&session);
+            }
+            Transaction::ExpireSession(session, last_touch) => {
+                self.sessions.remove(&session);
+                self.expired.insert(session, last_touch);
+                self.count("expiry");
+            }
+            Transaction::Write(..) | Transaction::SetSequence(..) => {}
+        }
+        let answer = entry.transaction.apply_to(&mut self.tree);
+        self.entries.push(entry);
+        answer
+    }
+
+    fn count_multi(&mut self, transaction: &Transaction, answer: &Answer) {
+        let multi = match transaction {
+            Transaction::Write(_, Request::CreateFirst { .. }) => "first create",
+            Transaction::Write(_, Request::DeleteAll(_)) => "batch removal",
+            Transaction::Write(_, Request::WriteAll(_)) => "shared write",
+            _ => return,
+        };
+        let is_done = match answer {
+            Ok(Reply::Each(answers)) => answers.iter().all(Result::is_ok),
+            other => other.is_ok(),
+        };
+        self.count(&format!("{multi} {}", if is_done { "done" } else { "failed" }));
+    }
+}

@@ -1,0 +1,147 @@
+//! Random calls under random faults, at session timeouts from two ticks to twenty.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::simulation::callers::{self, Shape};
+use crate::simulation::ensemble::{Config, SERVERS};
+use crate::simulation::ledger::{Ledger, Tally};
+use crate::simulation::millis;
+use crate::simulation::process::Process;
+use crate::simulation::rival::Rival;
+use crate::simulation::weather::{self, Weather};
+use crate::simulation::world::{HORIZON, World};
+
+const SCHEDULES: u64 = 150;
+/// A schedule that hangs takes seconds to fail, so a test gives up after this many.
+const MOST_FAILURES: usize = 4;
+/// The callers' timeouts and the faults' lengths are chosen for about this. The tick is what varies.
+const SESSION_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(super) fn random_config(rng: &mut Rng) -> Config {
+    let ticks = rng.choice([2, 2, 2, 3, 4, 6, 10, 20]).unwrap();
+    let config = Config::new(SESSION_TIMEOUT / ticks, ticks);
+    Config {
+        tick_phase: config.tick.mul_f64(rng.f64()),
+        ping_delay: config.longest_ping_delay() * rng.u32(..=2) / 2,
+        election: millis(rng.u64(50..600)),
+        ..config
+    }
+}
+
+fn simulate(seed: u64, weather: Weather) -> Tally {
+    let mut rng = Rng::with_seed(seed);
+    let mut world = World::with_jitter(random_config(&mut rng), rng.fork());
+    let ledger = Rc::new(RefCell::new(Ledger::default()));
+    world.run_for(world.ensemble.config.tick.mul_f64(rng.f64()));
+    for _ in 0..rng.usize(1..5) {
+        world.add_process(rng.usize(SERVERS));
+    }
+    let shapes = callers::spawn(&world, &ledger, weather, &mut rng);
+    let has_rival = weather < Weather::Sabotage && shapes.contains(&Shape::ReadWrite);
+    if has_rival {
+        world.outside_tasks.spawn(Rival::new(&world).downgrade(ledger.clone(), rng.fork()));
+    }
+
+    weather::make_trouble(&mut world, &ledger, weather, &mut rng);
+    world.run_until("a call never ended", World::has_no_tasks);
+    let has_shut_down = ledger.borrow().tally.contains_key(callers::EARLY_SHUTDOWN);
+    world.run_until("something was left behind", |world| {
+        let history = world.ensemble.history.borrow();
+        // Curator leaves its empty directories to the server, and so may a client that has shut down.
+        let is_clean = if has_rival || has_shut_down {
+            history.tree.ephemerals().is_empty()
+        } else {
+            history.tree.contents().0.is_empty()
+        };
+        is_clean
+            && world.ensemble.watch_count() == 0
+            && world.processes.iter().skip(has_shut_down.into()).all(Process::is_empty)
+    });
+    for process in &world.processes {
+        let client = process.runtime.client.clone();
+        process.runtime.executor.spawn(async move { client.shutdown(HORIZON / 2).await.unwrap() });
+    }
+    world.run_until("a shutdown never ended", World::has_no_tasks);
+    assert!(world.least_margin.is_enough(), "a lease ran too long: {}", world.least_margin);
+
+    let mut tally = ledger.borrow().tally.clone();
+    tally.append(&mut world.ensemble.history.borrow_mut().tally);
+    tally
+}
+
+fn simulate_many(weather: Weather) -> Tally {
+    simulate_with(simulate, weather)
+}
+
+/// Runs `simulate` for each seed, and adds up the tallies.
+pub(super) fn simulate_with(simulate: fn(u64, Weather) -> Tally, weather: Weather) -> Tally {
+    let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
+    let all_seeds = 0..setting("ZKLOCK_SCHEDULES").unwrap_or(SCHEDULES);
+    let mut total = Tally::new();
+    let mut failed = Vec::new();
+    for seed in setting("ZKLOCK_SEED").map_or(all_seeds, |seed| seed..seed + 1) {
+        let Ok(tally) = std::panic::catch_unwind(|| simulate(seed, weather)) else {
+            eprintln!("That was seed {seed}.");
+            failed.push(seed);
+            assert!(failed.len() < MOST_FAILURES, "the first seeds that failed are {failed:?}");
+            continue;
+        };
+        for (what, count) in tally {
+            *total.entry(what).or_default() += count;
+        }
+    }
+    assert!(failed.is_empty(), "{} schedules failed, with the seeds {failed:?}", failed.len());
+    println!("{weather:?}: {total:?}");
+    total
+}
+
+fn assert_reached(tally: &Tally, outcomes: &[&str]) {
+    let kinds = ["Mutex", "Read", "Write", "Permit", "batch shared", "list", "re-entry", "scope", "guard"];
+    let multis = ["first create done", "first create failed", "batch removal done", "batch removal failed"];
+    let shared_multis = ["shared write done", "shared write failed", "shared read"];
+    let endings = ["detached", "Shutdown", "nested call in a shutdown"];
+    for outcome in kinds.iter().chain(&endings).chain(&multis).chain(&shared_multis).chain(outcomes) {
+        assert!(tally.contains_key(*outcome), "no schedule reached {outcome}");
+    }
+}
+
+#[test]
+fn the_invariants_hold_under_cancels_and_timeouts() {
+    assert_reached(&simulate_many(Weather::Cancels), &["Timeout", "Overrun", "downgrade"]);
+}
+
+#[test]
+fn the_invariants_hold_under_lost_requests_and_replies() {
+    assert_reached(&simulate_many(Weather::Resets), &["Timeout"]);
+}
+
+#[test]
+fn the_invariants_hold_under_partitions_and_expiries() {
+    assert_reached(&simulate_many(Weather::Outages), &["Lost", "Unavailable", "downgrade", "election", "expiry"]);
+}
+
+#[test]
+fn the_invariants_hold_under_paused_and_suspended_processes() {
+    assert_reached(&simulate_many(Weather::Pauses), &["Lost", "expiry", "excused by a pause"]);
+}
+
+#[test]
+fn the_invariants_hold_under_throttled_requests_and_dropped_notifications() {
+    assert_reached(&simulate_many(Weather::Shedding), &["throttled", "notification dropped"]);
+}
+
+#[test]
+fn the_invariants_hold_under_deleted_nodes_and_exhausted_counters() {
+    assert_reached(&simulate_many(Weather::Sabotage), &["Lost", "excused by sabotage"]);
+}
+
+#[test]
+fn a_seed_decides_its_schedule() {
+    for seed in 0..20 {
+        assert_eq!(simulate(seed, Weather::Sabotage), simulate(seed, Weather::Sabotage));
+    }
+}
