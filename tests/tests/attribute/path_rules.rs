@@ -15,7 +15,8 @@ fn both_crates_refuse_the_same_characters() {
 
 #[tokio::test]
 async fn both_crates_accept_the_same_paths() {
-    let markers = ["lock-", "lease-", "latch-", "__READ__", "__WRIT__", "__lock__", "__rlock__", "job-", "-", ""];
+    let markers =
+        ["lock-", "lease-", "latch-", "__READ__", "__WRIT__", "__lock__", "__rlock__", "__WAIT__", "job-", "-", ""];
     let numbers = ["1", "00000001", "000000001", "0000000001", "00000000001", "9999999999", "0000000001a"];
     let mut segments = ["", ".", "..", "...", "a b", "%", "é", "\n", "😀"].map(String::from).to_vec();
     for (marker, number) in markers.iter().flat_map(|marker| numbers.map(|number| (marker, number))) {

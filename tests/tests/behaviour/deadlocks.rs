@@ -21,6 +21,7 @@ on_both_stores!(
     a_chain_that_waits_for_itself_through_another_client_fails,
     a_ring_of_blocking_calls_ends_during_a_shutdown,
     separate_chains_readers_and_semaphores_form_no_ring,
+    a_path_that_only_ends_like_a_notice_is_an_ordinary_lock,
 );
 
 /// Long enough for a false alarm to show, since no event marks that none is coming.
@@ -210,4 +211,13 @@ async fn separate_chains_readers_and_semaphores_form_no_ring(store: &Store) {
     for outcome in holders.into_iter().chain([two_branches.unwrap()]).chain(waiters) {
         outcome.unwrap();
     }
+}
+
+/// Release 0.1.0 accepted such a path.
+async fn a_path_that_only_ends_like_a_notice_is_an_ordinary_lock(store: &Store) {
+    let path = store.below("job__WAIT__0000000000");
+    let _child = store.client.lock(&path).acquire().await.unwrap();
+    let _parent = store.theirs().try_acquire().await.unwrap();
+    let locks = store.rival.locks_under(&store.path).await.unwrap();
+    assert_eq!(locks.iter().map(|lock| &lock.path).collect::<Vec<_>>(), [&store.path, &path]);
 }

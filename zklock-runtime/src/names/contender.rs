@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use uuid::Uuid;
+
 /// Sequence numbers stick at `i32::MAX` and then repeat or turn negative. Nothing is granted from here on, so that the
 /// directory has drained before a Curator client can be handed such a number.
 const SEQUENCE_LIMIT: i64 = i32::MAX as i64 - (1 << 16);
@@ -75,6 +77,10 @@ impl Contender {
             Some(marker) => (marker, number),
             None => (marker_of(stem.strip_suffix('-')?)?, -number),
         };
+        // Only zklock writes notices. Any other name that ends like one may be a lock's path, as it was in zklock 0.1.0.
+        if marker == Marker::Notice && uuid_in(name).is_none() {
+            return None;
+        }
         Some(Self { name: name.into(), marker, sequence })
     }
 
@@ -93,6 +99,11 @@ impl Contender {
         contenders.sort_by_key(|contender| (contender.sequence, contender.marker == Marker::Read));
         contenders
     }
+}
+
+/// The UUID with which zklock and Curator start the name of a node.
+pub(super) fn uuid_in(name: &str) -> Option<Uuid> {
+    Uuid::try_parse(name.strip_prefix("_c_")?.get(..uuid::fmt::Hyphenated::LENGTH)?).ok()
 }
 
 pub(crate) fn is_usable(sequence: i64) -> bool {
@@ -125,7 +136,7 @@ impl Kind {
     pub(crate) fn node_prefix(self) -> String {
         let uuid = match self {
             Self::Permit(limit) => super::permit::uuid_stating(limit),
-            _ => uuid::Uuid::new_v4(),
+            _ => Uuid::new_v4(),
         };
         format!("_c_{uuid}-{}", self.marker().text())
     }
@@ -196,6 +207,8 @@ mod tests {
             ("_c_1-latch-0000000002", Some((Marker::Latch, 2))),
             ("ab__rlock__0000000003", Some((Marker::KazooRead, 3))),
             ("ab__lock__-000000003", Some((Marker::KazooLock, -3))),
+            ("_c_7a6b6c01-0003-4abc-8abc-0123456789ab-__WAIT__0000000004", Some((Marker::Notice, 4))),
+            ("job__WAIT__0000000004", None),
             ("block-1", None),
             ("lock-000000001", None),
             ("lock-00000000001", None),

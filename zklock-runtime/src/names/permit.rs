@@ -13,6 +13,8 @@
 
 use uuid::Uuid;
 
+use super::contender::uuid_in;
+
 const TAG: u32 = 0x7a6b_6c01;
 
 /// A random UUID that states this limit.
@@ -24,8 +26,7 @@ pub(super) fn uuid_stating(limit: u32) -> Uuid {
 
 /// The limit that a node's name states. Curator's permits, and those of zklock 0.1.0, state none.
 pub(crate) fn stated_limit(name: &str) -> Option<usize> {
-    let uuid = Uuid::try_parse(name.strip_prefix("_c_")?.get(..uuid::fmt::Hyphenated::LENGTH)?).ok()?;
-    let (tag, limit, ..) = uuid.as_fields();
+    let (tag, limit, ..) = uuid_in(name)?.as_fields();
     (tag == TAG).then_some(limit.into())
 }
 
