@@ -16,6 +16,7 @@ mod claim;
 pub(crate) mod clock;
 mod core;
 pub(crate) mod driver;
+pub(crate) mod errand;
 #[cfg(feature = "testing")]
 mod grant_log;
 mod handle;

@@ -26,7 +26,6 @@
 //! | [`graph`] | Who is in whose way, by those notices; no I/O |
 //! | [`components`] | The parts of that graph in which rings lie |
 //! | [`ring`] | A ring as users see it |
-//! | [`task`] | Running a round without a runtime |
 
 mod components;
 mod graph;
@@ -34,7 +33,6 @@ mod item;
 mod ring;
 mod round;
 mod search;
-mod task;
 mod wait;
 
 use std::collections::BTreeMap;
@@ -47,7 +45,7 @@ use self::search::Known;
 pub(crate) use self::search::rings_through;
 use self::wait::Wait;
 pub(crate) use self::wait::{Holding, Registration, Wanted};
-use super::Engine;
+use super::{Engine, errand};
 use crate::signal::lock;
 use crate::time::Moment;
 
@@ -116,7 +114,8 @@ fn start_round_if_due(engine: &Arc<Engine>) {
     drop(state);
 
     let engine = engine.clone();
-    task::spawn(async move {
+    // As an errand, a round depends on no caller's task or runtime.
+    drop(errand::start(async move {
         let mut round = Round::new(&engine, waits, known, start);
         // A round that gets no answer has changed nothing, and the next one starts afresh.
         let _ = round.run().await;
@@ -126,5 +125,5 @@ fn start_round_if_due(engine: &Arc<Engine>) {
             true => Default::default(),
             false => (known, start + LEAST_PAUSE + PAUSE_PER_READ * reads),
         };
-    });
+    }));
 }

@@ -12,8 +12,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
-use super::errand;
-use crate::engine::Handle;
+use crate::engine::{Handle, errand};
 use crate::error::{ErrorKind, LockError};
 use crate::lock::chain::Entry;
 use crate::messages::{Answer, Change, Fault, Reply, Request, SessionId};

@@ -9,9 +9,7 @@
 //! | [`plan`] | The call's number, and the decision whether it is due |
 //! | [`ledger`] | The reads and writes of the mark, and why they are safe |
 //! | [`future`] | The stages around the body |
-//! | [`errand`] | What lets a write outlive its caller |
 
-mod errand;
 mod future;
 mod ledger;
 mod plan;

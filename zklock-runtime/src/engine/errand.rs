@@ -16,7 +16,7 @@ use crate::signal::lock;
 /// Starts `work` at once. Its value is sent after all that it owns has been dropped.
 ///
 /// Only the wakers that `work` hands out keep it alive, so it has to wait for something that will come.
-pub(super) fn start<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> oneshot::Receiver<T> {
+pub(crate) fn start<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> oneshot::Receiver<T> {
     let (sender, receiver) = oneshot::channel();
     // The budget of the task that happens to wake it must not apply: nothing here would ever refill it.
     let work = unconstrained(work).map(|value| drop(sender.send(value)));
