@@ -3,7 +3,7 @@
 use std::future::Future;
 
 use crate::error::LockError;
-use crate::lock::{CallersRuntime, Confirmed, HeldLock, Lock, Locked, ToCompletion, block_on};
+use crate::lock::{CallersRuntime, Confirmed, HeldLock, Lock, Locked, block_on};
 pub use crate::lock::{Mark, OnLost};
 pub use crate::names::path::Piece;
 
@@ -29,14 +29,14 @@ pub fn run_to_completion<F>(lock: Lock, body: F) -> impl Future<Output = Result<
 where
     F: Future + Send + 'static,
 {
-    ToCompletion::new(lock, body, CallersRuntime::default())
+    Locked::run_to_completion(lock, body, CallersRuntime::default())
 }
 
 pub fn run_to_completion_confirmed<F>(lock: Lock, body: F) -> impl Future<Output = Result<F::Output, LockError>>
 where
     F: Future + Send + 'static,
 {
-    ToCompletion::confirmed(lock, body, CallersRuntime::default())
+    Locked::run_to_completion_confirmed(lock, body, CallersRuntime::default())
 }
 
 #[track_caller]
@@ -55,7 +55,7 @@ pub mod once {
     use std::ops::Deref;
 
     use crate::error::LockError;
-    use crate::lock::{Marked, MarkedToCompletion, Once, block_on};
+    use crate::lock::{Marked, Once, block_on};
 
     type IsErr<T> = fn(&T) -> bool;
 
@@ -80,7 +80,7 @@ pub mod once {
         body: F,
         is_err: IsErr<F::Output>,
     ) -> impl Future<Output = Result<F::Output, LockError>> + Send {
-        MarkedToCompletion::new(once, body, is_err)
+        Marked::run_to_completion(once, body, is_err)
     }
 
     pub fn run_to_completion_confirmed<F: Future<Output: Send> + Send + 'static>(
@@ -88,7 +88,7 @@ pub mod once {
         body: F,
         is_err: IsErr<F::Output>,
     ) -> impl Future<Output = Result<F::Output, LockError>> + Send {
-        MarkedToCompletion::confirmed(once, body, is_err)
+        Marked::run_to_completion_confirmed(once, body, is_err)
     }
 
     #[track_caller]

@@ -12,28 +12,25 @@ use tokio::runtime::Handle;
 use tracing::{Instrument, Span};
 
 use super::call::Call;
-use super::future::Finished;
+use super::future::{Finished, LockedBody, confirm};
 use super::{Lock, Locked};
 use crate::engine::telemetry;
 use crate::error::LockError;
 
 /// Where a call goes on when its caller is dropped. The simulation has an executor of its own.
-pub(crate) trait Executor<F>: Unpin {
+pub(crate) trait Executor<C>: Unpin {
     /// Notes where the caller is running. Gives false if there is nowhere to go on.
     fn follow_caller(&mut self) -> bool;
 
-    fn spawn(&mut self, call: Pin<Box<Locked<F>>>);
+    fn spawn(&mut self, call: Pin<Box<C>>);
 }
 
 /// The tokio runtime and the span in which the call was last polled. The drop may come from outside both.
 #[derive(Default)]
 pub(crate) struct CallersRuntime(Option<(Handle, Span)>);
 
-impl CallersRuntime {
-    pub(super) const MISSING: &str =
-        "a body that outlives its caller needs a task to go on in; make the call in a tokio runtime";
-
-    pub(super) fn follow(&mut self) -> bool {
+impl<C: Future + Send + 'static> Executor<C> for CallersRuntime {
+    fn follow_caller(&mut self) -> bool {
         if let Ok(runtime) = Handle::try_current() {
             self.0 = Some((runtime, Span::current()));
         }
@@ -41,52 +38,56 @@ impl CallersRuntime {
     }
 
     /// A runtime that has ended drops the task at once, which releases the lock.
-    pub(super) fn carry_on(&mut self, call: impl Future + Send + 'static) {
+    fn spawn(&mut self, call: Pin<Box<C>>) {
         if let Some((runtime, span)) = self.0.take() {
             runtime.spawn(async { drop(call.await) }.instrument(span));
         }
     }
 }
 
-impl<F: Future + Send + 'static> Executor<F> for CallersRuntime {
-    fn follow_caller(&mut self) -> bool {
-        self.follow()
+impl<F: Future> Locked<F> {
+    /// A call whose body, once started, goes on in `executor` if its caller is dropped.
+    pub(crate) fn run_to_completion(
+        lock: Lock,
+        body: F,
+        executor: impl Executor<Self>,
+    ) -> impl Future<Output = Result<F::Output, LockError>> {
+        ToCompletion::new(lock.template, Self::new(lock, body), executor)
     }
 
-    fn spawn(&mut self, call: Pin<Box<Locked<F>>>) {
-        self.carry_on(call);
+    /// The same, for a caller that also waits for the release, if it is still there by then.
+    pub(crate) fn run_to_completion_confirmed(
+        lock: Lock,
+        body: F,
+        executor: impl Executor<Self>,
+    ) -> impl Future<Output = Result<F::Output, LockError>> {
+        ToCompletion::new(lock.template, Self::new(lock.for_confirmed_release(), body), executor).confirmed()
     }
 }
 
-pub(crate) struct ToCompletion<F: Future, E: Executor<F>> {
+pub(super) struct ToCompletion<C: LockedBody, E: Executor<C>> {
     /// `None` once the call has ended, or its body has panicked.
-    call: Option<Pin<Box<Locked<F>>>>,
+    call: Option<Pin<Box<C>>>,
     template: &'static str,
     executor: E,
 }
 
-impl<F: Future, E: Executor<F>> ToCompletion<F, E> {
-    pub(crate) fn new(lock: Lock, body: F, executor: E) -> Self {
-        Self { template: lock.template, call: Some(Box::pin(Locked::new(lock, body))), executor }
+impl<C: LockedBody, E: Executor<C>> ToCompletion<C, E> {
+    pub(super) fn new(template: &'static str, call: C, executor: E) -> Self {
+        Self { call: Some(Box::pin(call)), template, executor }
     }
 
-    /// The same, for a caller that also waits for the release, if it is still there by then.
-    pub(crate) fn confirmed(lock: Lock, body: F, executor: E) -> impl Future<Output = Result<F::Output, LockError>> {
-        let mut call = Self::new(lock.for_confirmed_release(), body, executor);
-        async move {
-            let (value, holding) = poll_fn(|cx| call.poll_body(cx)).await?;
-            holding.release().await;
-            Ok(value)
-        }
+    pub(super) fn confirmed(mut self) -> impl Future<Output = Result<C::Value, LockError>> {
+        confirm(poll_fn(move |cx| self.poll_body(cx)))
     }
 
-    fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Finished<F::Output>> {
+    fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Finished<C::Value>> {
         // The call is taken out for the poll, so that a panic destroys it and no task polls the broken body again.
         let Some(mut call) = self.call.take() else { return Poll::Pending };
         if !self.executor.follow_caller()
             && let Call::Unstarted(lock) = call.as_mut().call()
         {
-            lock.refuse(CallersRuntime::MISSING);
+            lock.refuse("a body that outlives its caller needs a task to go on in; make the call in a tokio runtime");
         }
         let polled = call.as_mut().poll_body(cx);
         if polled.is_pending() {
@@ -96,15 +97,15 @@ impl<F: Future, E: Executor<F>> ToCompletion<F, E> {
     }
 }
 
-impl<F: Future, E: Executor<F>> Future for ToCompletion<F, E> {
-    type Output = Result<F::Output, LockError>;
+impl<C: LockedBody, E: Executor<C>> Future for ToCompletion<C, E> {
+    type Output = Result<C::Value, LockError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.get_mut().poll_body(cx).map_ok(|(value, _released)| value)
     }
 }
 
-impl<F: Future, E: Executor<F>> Drop for ToCompletion<F, E> {
+impl<C: LockedBody, E: Executor<C>> Drop for ToCompletion<C, E> {
     fn drop(&mut self) {
         let Some(mut call) = self.call.take() else { return };
         let Call::Holding(holding) = call.as_mut().call() else { return };

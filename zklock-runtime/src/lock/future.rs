@@ -16,6 +16,23 @@ use crate::error::LockError;
 /// A body's value, and its lock, which is still held.
 pub(super) type Finished<T> = Result<(T, Holding), LockError>;
 
+/// A future that runs a body under a call's locks: a [`Locked`], or one that adds stages to it.
+pub(super) trait LockedBody {
+    type Value;
+
+    fn call(self: Pin<&mut Self>) -> &mut Call;
+
+    /// Ready once the body is destroyed.
+    fn poll_body(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Finished<Self::Value>>;
+}
+
+/// Waits for the body, and then for the release of its lock.
+pub(super) async fn confirm<T>(call: impl Future<Output = Finished<T>>) -> Result<T, LockError> {
+    let (value, holding) = call.await?;
+    holding.release().await;
+    Ok(value)
+}
+
 pin_project! {
     /// Takes the lock, runs the body, and releases.
     #[must_use = "futures do nothing unless they are awaited"]
@@ -36,10 +53,6 @@ impl<F: Future> Locked<F> {
         Self { body: Some(body), call: holding.map_or_else(Call::Failed, Call::Holding) }
     }
 
-    pub(super) fn call(self: Pin<&mut Self>) -> &mut Call {
-        self.project().call
-    }
-
     /// Fails a granted call before its body has started. The next poll reports `error`.
     pub(super) fn turn_away(self: Pin<&mut Self>, error: LockError) {
         let mut this = self.project();
@@ -48,9 +61,16 @@ impl<F: Future> Locked<F> {
             *this.call = Call::Failed(holding.end_with(error));
         }
     }
+}
 
-    /// Ready once the body is destroyed.
-    pub(super) fn poll_body(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Finished<F::Output>> {
+impl<F: Future> LockedBody for Locked<F> {
+    type Value = F::Output;
+
+    fn call(self: Pin<&mut Self>) -> &mut Call {
+        self.project().call
+    }
+
+    fn poll_body(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Finished<F::Output>> {
         let mut this = self.project();
         ready!(this.call.poll_wait(Keeper::Body, cx));
         let outcome = match (&mut *this.call, this.body.as_mut().as_pin_mut()) {

@@ -65,14 +65,14 @@ pub use self::builder::{Lock, OnLost};
 pub(crate) use self::chain::note_enclosing_body;
 #[cfg(feature = "testing")]
 pub(crate) use self::chain::test_client_of_chain;
+pub(crate) use self::completion::CallersRuntime;
 #[cfg(test)]
 pub(crate) use self::completion::Executor;
-pub(crate) use self::completion::{CallersRuntime, ToCompletion};
 pub(crate) use self::future::{Confirmed, Locked};
 pub use self::guard::LockGuard;
 pub use self::held::{HeldLock, current};
+pub(crate) use self::once::Marked;
 pub use self::once::{Mark, Once, Outcome};
-pub(crate) use self::once::{Marked, MarkedToCompletion};
 
 /// One item for each path. Most calls have one path, and then this needs no allocation.
 type PerPath<T> = smallvec::SmallVec<[T; 1]>;

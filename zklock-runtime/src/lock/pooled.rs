@@ -9,6 +9,7 @@ use tokio::runtime::Handle;
 use tracing::Span;
 
 use super::call::Call;
+use super::future::LockedBody;
 use super::holding::Holding;
 use super::view::View;
 use super::{Locked, block_on, note_enclosing_body};

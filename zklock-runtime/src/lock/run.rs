@@ -4,7 +4,7 @@ use std::future::{Future, poll_fn};
 use std::time::Duration;
 
 use super::call::{Call, Keeper};
-use super::{CallersRuntime, Confirmed, Lock, LockGuard, Locked, ToCompletion, block_on, note_enclosing_body};
+use super::{CallersRuntime, Confirmed, Lock, LockGuard, Locked, block_on, note_enclosing_body};
 use crate::error::LockError;
 use crate::inspect::{self, Participant};
 
@@ -77,7 +77,7 @@ impl Lock {
     where
         F: Future + Send + 'static,
     {
-        ToCompletion::new(self.clone(), body, CallersRuntime::default())
+        Locked::run_to_completion(self.clone(), body, CallersRuntime::default())
     }
 
     /// Blocks this thread until it has the lock, calls `body` under it, and releases it. It needs no tokio runtime.

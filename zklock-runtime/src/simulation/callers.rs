@@ -16,7 +16,7 @@ use super::process::Runtime;
 use super::weather::Weather;
 use super::world::{HORIZON, World};
 use crate::engine::clock::Clock;
-use crate::lock::{self, Locked, ToCompletion};
+use crate::lock::{self, Locked};
 use crate::names::Kind;
 use crate::{ErrorKind, HeldLock, Lock, LockError, current};
 
@@ -225,7 +225,7 @@ impl Caller {
             caller.body(&call, rng).await;
             must_finish.0 = None;
         };
-        let call = ToCompletion::new(lock, body, Detacher(self.runtime.executor.clone(), self.ledger.clone()));
+        let call = Locked::run_to_completion(lock, body, Detacher(self.runtime.executor.clone(), self.ledger.clone()));
         let Some(delay) = hangs_up_after else { return call.await };
         match select(call, pin!(self.runtime.clock.sleep(delay))).await {
             Either::Left((outcome, _)) => outcome,
@@ -309,12 +309,12 @@ impl Caller {
 /// Lets a body that has lost its caller go on in its process's executor.
 struct Detacher(Executor, Rc<RefCell<Ledger>>);
 
-impl<F: Future + 'static> lock::Executor<F> for Detacher {
+impl<C: Future + 'static> lock::Executor<C> for Detacher {
     fn follow_caller(&mut self) -> bool {
         true
     }
 
-    fn spawn(&mut self, call: Pin<Box<Locked<F>>>) {
+    fn spawn(&mut self, call: Pin<Box<C>>) {
         self.1.borrow_mut().count("detached");
         self.0.spawn(async { drop(call.await) });
     }

@@ -16,10 +16,10 @@ use pin_project_lite::pin_project;
 
 use super::plan::{Owed, Plan, Schedule};
 use super::{Mark, Once};
-use crate::engine::telemetry;
 use crate::error::{ErrorKind, LockError};
 use crate::lock::call::{Call, Keeper};
-use crate::lock::future::Finished;
+use crate::lock::completion::ToCompletion;
+use crate::lock::future::{Finished, LockedBody, confirm};
 use crate::lock::holding::Holding;
 use crate::lock::{CallersRuntime, Locked};
 
@@ -61,10 +61,19 @@ impl<F: Future> Marked<F> {
     ) -> impl Future<Output = Result<F::Output, LockError>> {
         once.lock = once.lock.for_confirmed_release();
         let mut call = Box::pin(Self::new(once, body, is_failure));
-        confirm(std::future::poll_fn(move |cx| call.as_mut().poll_marked(cx)))
+        confirm(std::future::poll_fn(move |cx| call.as_mut().poll_body(cx)))
+    }
+}
+
+impl<F: Future> LockedBody for Marked<F> {
+    type Value = F::Output;
+
+    fn call(self: Pin<&mut Self>) -> &mut Call {
+        self.project().locked.call()
     }
 
-    fn poll_marked(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Finished<F::Output>> {
+    /// After a success, this also waits for the mark.
+    fn poll_body(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Finished<F::Output>> {
         let mut this = self.project();
         loop {
             *this.stage = match this.stage {
@@ -127,73 +136,27 @@ impl<F: Future> Future for Marked<F> {
     type Output = Result<F::Output, LockError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.poll_marked(cx).map_ok(|(value, _released)| value)
+        self.poll_body(cx).map_ok(|(value, _released)| value)
     }
 }
 
-async fn confirm<T>(call: impl Future<Output = Finished<T>>) -> Result<T, LockError> {
-    let (value, holding) = call.await?;
-    holding.release().await;
-    Ok(value)
-}
-
-/// A [`Marked`] whose body, once started, runs on and raises its mark though its caller is dropped.
-pub(crate) struct MarkedToCompletion<F: Future<Output: Send> + Send + 'static> {
-    /// `None` once the call has ended, or its body has panicked.
-    call: Option<Pin<Box<Marked<F>>>>,
-    template: &'static str,
-    runtime: CallersRuntime,
-}
-
-impl<F: Future<Output: Send> + Send + 'static> MarkedToCompletion<F> {
-    pub(crate) fn new(once: Once, body: F, is_failure: fn(&F::Output) -> bool) -> Self {
-        let template = once.lock.template;
-        Self { call: Some(Box::pin(Marked::new(once, body, is_failure))), template, runtime: CallersRuntime::default() }
+impl<F: Future<Output: Send> + Send + 'static> Marked<F> {
+    /// A call whose body, once started, runs on and raises its mark though its caller is dropped.
+    pub(crate) fn run_to_completion(
+        once: Once,
+        body: F,
+        is_failure: fn(&F::Output) -> bool,
+    ) -> impl Future<Output = Result<F::Output, LockError>> + Send {
+        ToCompletion::new(once.lock.template, Self::new(once, body, is_failure), CallersRuntime::default())
     }
 
     /// The same, for a caller that also waits for the release, if it is still there by then.
-    pub(crate) fn confirmed(
+    pub(crate) fn run_to_completion_confirmed(
         mut once: Once,
         body: F,
         is_failure: fn(&F::Output) -> bool,
     ) -> impl Future<Output = Result<F::Output, LockError>> + Send {
         once.lock = once.lock.for_confirmed_release();
-        let mut call = Self::new(once, body, is_failure);
-        confirm(std::future::poll_fn(move |cx| call.poll_marked(cx)))
-    }
-
-    fn poll_marked(&mut self, cx: &mut Context<'_>) -> Poll<Finished<F::Output>> {
-        // The call is taken out for the poll, so that a panic destroys it and no task polls the broken body again.
-        let Some(mut call) = self.call.take() else { return Poll::Pending };
-        if !self.runtime.follow()
-            && let Call::Unstarted(lock) = call.as_mut().project().locked.call()
-        {
-            lock.refuse(CallersRuntime::MISSING);
-        }
-        let polled = call.as_mut().poll_marked(cx);
-        if polled.is_pending() {
-            self.call = Some(call);
-        }
-        polled
-    }
-}
-
-impl<F: Future<Output: Send> + Send + 'static> Future for MarkedToCompletion<F> {
-    type Output = Result<F::Output, LockError>;
-
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.get_mut().poll_marked(cx).map_ok(|(value, _released)| value)
-    }
-}
-
-impl<F: Future<Output: Send> + Send + 'static> Drop for MarkedToCompletion<F> {
-    fn drop(&mut self) {
-        let Some(mut call) = self.call.take() else { return };
-        let Call::Holding(holding) = call.as_mut().project().locked.call() else { return };
-        if holding.detach() {
-            let view = holding.view().clone();
-            self.runtime.carry_on(call);
-            telemetry::body_detached(&view.client.engine.name, self.template, view.first_path());
-        }
+        ToCompletion::new(once.lock.template, Self::new(once, body, is_failure), CallersRuntime::default()).confirmed()
     }
 }

@@ -17,7 +17,7 @@ mod plan;
 use std::future::Future;
 use std::time::Duration;
 
-pub(crate) use self::future::{Marked, MarkedToCompletion};
+pub(crate) use self::future::Marked;
 use self::ledger::Ledger;
 use self::plan::Schedule;
 use super::call::{Call, Keeper};
@@ -125,7 +125,7 @@ impl Once {
     where
         F: Future<Output: Outcome + Send> + Send + 'static,
     {
-        MarkedToCompletion::new(self.clone(), body, Outcome::is_failure)
+        Marked::run_to_completion(self.clone(), body, Outcome::is_failure)
     }
 
     /// [`Lock::run_blocking`], if the number is due.
