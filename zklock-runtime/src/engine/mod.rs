@@ -20,7 +20,6 @@ pub(crate) mod errand;
 #[cfg(feature = "testing")]
 mod grant_log;
 mod handle;
-mod holder_queries;
 mod log;
 mod query;
 pub(crate) mod rings;

@@ -1,11 +1,13 @@
-//! Requests that belong to no lock, as futures.
+//! Single requests, as futures: those that belong to no lock, and those that a holder makes under its lock.
+
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
 use super::Engine;
 use super::core::Core;
 use crate::error::LockError;
-use crate::messages::{Fault, Reply, Request};
+use crate::messages::{Answer, Fault, Reply, Request, SessionId};
 use crate::protocol::{Protocol, QueryId};
 
 impl Engine {
@@ -19,6 +21,22 @@ impl Engine {
         submit: fn(&mut Protocol, Request) -> Result<QueryId, LockError>,
         request: Request,
     ) -> Result<Option<Reply>, LockError> {
+        self.ask(|protocol| submit(protocol, request), Some(self.connect_timeout)).await.map(Result::ok)
+    }
+
+    /// One request on the session of a grant. It passes a shutdown, and has no time limit of its own.
+    ///
+    /// It may be carried out more than once, and the answer is that to the last time. A refusal is the outer error.
+    pub(crate) async fn query_as_holder(&self, session: SessionId, request: Request) -> Result<Answer, LockError> {
+        self.ask(|protocol| Ok(protocol.query_as_holder(session, request)), None).await
+    }
+
+    /// Submits a query and awaits its answer, within `limit` if there is one. A refusal is the outer error.
+    async fn ask(
+        &self,
+        submit: impl FnOnce(&mut Protocol) -> Result<QueryId, LockError>,
+        limit: Option<Duration>,
+    ) -> Result<Answer, LockError> {
         /// Withdraws the query if its future is dropped.
         struct Pending<'a>(&'a Engine, Option<QueryId>);
 
@@ -32,16 +50,19 @@ impl Engine {
 
         let (sender, answer) = oneshot::channel();
         let id = self.update_core(|core| {
-            let id = submit(&mut core.protocol, request)?;
+            let id = submit(&mut core.protocol)?;
             core.callers.queries.insert(id, sender);
             Ok::<_, LockError>(id)
         })??;
         let mut pending = Pending(self, Some(id));
-        let answer = self.clock.within(self.connect_timeout, answer).await;
+        let answer = match limit {
+            Some(limit) => self.clock.within(limit, answer).await,
+            None => Some(answer.await),
+        };
         pending.1 = None;
         match answer {
             Some(Ok(Err(Fault::Refused(error)))) => Err(error),
-            Some(Ok(answer)) => Ok(answer.ok()),
+            Some(Ok(answer)) => Ok(answer),
             _ => Err(self.cancel_query(id)),
         }
     }
