@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::document::Document;
 use super::source::read_text;
 use super::{Config, DEFAULT_CLIENT, UNNAMED, invalid};
 use crate::error::LockError;
+use crate::signal::lock;
 
 const PREFIX: &str = "ZKLOCK_";
 const FILE_VARIABLE: &str = "ZKLOCK_CONFIG";
@@ -154,7 +155,7 @@ fn no_configuration(warnings: &[String]) -> LockError {
 fn log_once(warnings: &[String]) {
     static LOGGED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     for warning in warnings {
-        let is_new = LOGGED.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone());
+        let is_new = lock(&LOGGED).insert(warning.clone());
         if is_new {
             tracing::warn!("{warning}");
         }

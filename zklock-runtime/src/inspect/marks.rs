@@ -34,13 +34,12 @@ pub(crate) fn unreadable(place: &str, problem: &str) -> LockError {
 }
 
 pub(crate) async fn marks_under(client: &Handle, top: &str) -> Result<Vec<Result<MarkStatus, LockError>>, LockError> {
-    let top = if top == "/" { "".into() } else { path::parse(top)? };
+    let top = super::parse_top(top)?;
     client.engine.query(Request::Sync).await?;
     let Some(Reply::Children(names)) = client.engine.query(Request::List(client.locate(MARKS, ""), None)).await? else {
         return Ok(Vec::new());
     };
-    let is_under_top =
-        |path: &String| path.strip_prefix(&*top).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+    let is_under_top = |path: &String| path::is_at_or_below(path, &top);
     let mut paths: Vec<_> = names.iter().filter_map(|name| mark::lock_path(name)).filter(is_under_top).collect();
     paths.sort_unstable();
     let found: Vec<_> = stream::iter(paths).map(|path| read(client, path)).buffered(WIDTH).try_collect().await?;

@@ -2,19 +2,19 @@
 //! the engine what it holds and what it wants. See `engine/rings`.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Wake, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::chain::{self, Chain};
 use super::held_path::HeldPath;
+use super::relay::Relay;
 use super::view::View;
 use crate::engine::clock::Alarm;
 use crate::engine::rings::{Holding, Registration, Wanted};
 use crate::engine::{Claim, Handle, Ticket};
 use crate::error::{ErrorKind, LockError};
 use crate::names::Kind;
-use crate::signal::{Listener, Signal};
+use crate::signal::Listener;
 use crate::time::Wait;
 
 /// A shorter wait sends nothing.
@@ -63,21 +63,8 @@ struct Watch {
 }
 
 enum Stage {
-    Early { bell: Arc<Bell>, listener: Listener, _alarm: Alarm },
+    Early { bell: Arc<Relay>, listener: Listener, _alarm: Alarm },
     Registered(Registration),
-}
-
-#[derive(Default)]
-struct Bell {
-    has_rung: AtomicBool,
-    signal: Signal,
-}
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.has_rung.store(true, Ordering::Release);
-        self.signal.raise();
-    }
 }
 
 impl DeadlockWatch {
@@ -91,7 +78,7 @@ impl DeadlockWatch {
         let watch = self.0.get_or_insert_with(|| Box::new(Watch::new(blocked)));
         if let Stage::Early { bell, listener, .. } = &mut watch.stage {
             listener.arm(cx);
-            if bell.has_rung.load(Ordering::Acquire)
+            if bell.wakes() > 0
                 && let Some(registration) = blocked.register()
             {
                 watch.stage = Stage::Registered(registration);
@@ -123,12 +110,12 @@ impl DeadlockWatch {
 
 impl Watch {
     fn new(blocked: &Blocked<'_>) -> Self {
-        let bell = Arc::new(Bell::default());
+        let bell = Arc::new(Relay::default());
         let alarm = blocked.client.engine.clock.alarm(DELAY, &bell.clone().into());
         Self {
             paths_taken: blocked.taken.len(),
             claim: blocked.place.ticket().map(|ticket| ticket.claim.clone()),
-            stage: Stage::Early { listener: bell.signal.listener(), bell, _alarm: alarm },
+            stage: Stage::Early { listener: bell.listener(), bell, _alarm: alarm },
         }
     }
 

@@ -78,6 +78,11 @@ pub(crate) fn join(dir: &str, child: &str) -> Arc<str> {
     [dir.trim_end_matches('/'), "/", child].concat().into()
 }
 
+/// Whether `path` is `top` or lies below it. As `top`, the root is the empty path.
+pub(crate) fn is_at_or_below(path: &str, top: &str) -> bool {
+    path.strip_prefix(top).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
 /// The parent, unless that is the root.
 pub(crate) fn parent(path: &str) -> Option<&str> {
     path.rsplit_once('/').map(|(parent, _)| parent).filter(|parent| !parent.is_empty())

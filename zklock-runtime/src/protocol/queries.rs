@@ -29,10 +29,10 @@ pub(super) struct Queries {
 
 impl Queries {
     pub(super) fn add(&mut self, request: Request) -> QueryId {
-        self.last_id += 1;
-        self.open.insert(self.last_id, request);
-        self.unsent.insert(self.last_id);
-        self.last_id
+        let id = self.new_id();
+        self.open.insert(id, request);
+        self.unsent.insert(id);
+        id
     }
 
     pub(super) fn new_id(&mut self) -> QueryId {

@@ -110,3 +110,11 @@ impl Record {
         println!("{self}");
     }
 }
+
+/// Makes a panic on any thread of this process a breakage, and the end of the process.
+pub(crate) fn report_panics_and_abort() {
+    std::panic::set_hook(Box::new(|panic| {
+        Record::Broke(format!("a panic: {:?}", panic.to_string())).report();
+        std::process::abort();
+    }));
+}

@@ -13,7 +13,7 @@ use zklock_runtime::{Client, ErrorKind, HeldLock, Lock, LockError, current};
 
 use crate::client::client;
 use crate::clock::{Time, now};
-use crate::record::{Kind, PERMITS, Record};
+use crate::record::{Kind, PERMITS, Record, report_panics_and_abort};
 use crate::rings;
 
 pub(crate) const SHORT_SESSION: Duration = Duration::from_secs(3);
@@ -51,10 +51,7 @@ pub(crate) fn root(session_timeout: Duration) -> String {
 
 /// Works until the first line on stdin, and then keeps its session until stdin ends.
 pub(crate) async fn work(connect: &str, session_timeout: Duration, seed: u64) -> bool {
-    std::panic::set_hook(Box::new(|panic| {
-        Record::Broke(format!("a panic: {:?}", panic.to_string())).report();
-        std::process::abort();
-    }));
+    report_panics_and_abort();
     // The identity tells whoever deletes a node how long its holder may take to notice.
     let client = client(connect, session_timeout, &format!("identity = \"{session_timeout:?}\""));
     let (mut rng, mut callers) = (Rng::with_seed(seed), JoinSet::new());

@@ -1,6 +1,6 @@
 //! Passwords, certificates and keys. They are read for each dial, so that a replaced file takes effect without a restart.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
@@ -10,6 +10,7 @@ use super::blocking::{SharedCall, Threads};
 use crate::config::Security;
 use crate::error::LockError;
 use crate::messages::Event;
+use crate::signal::lock;
 
 static FILE_THREADS: Threads = Threads::new(128);
 
@@ -43,7 +44,7 @@ impl CredentialReader {
     /// Reads the credentials, waiting at most `limit`. A file system can hang in the same outage as the network.
     pub(super) async fn read(&self, limit: Duration) -> Result<Credentials, Event> {
         let Some(read) = &self.read else { return Ok(Credentials::none()) };
-        let last_used = || self.last_used.lock().unwrap_or_else(PoisonError::into_inner);
+        let last_used = || lock(&self.last_used);
         let too_slow = || Event::Down(format!("reading the credentials takes longer than {limit:?}"));
         let has_late_read = read
             .latest()

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_util::future::{Either, join_all, select, select_all};
@@ -18,6 +18,7 @@ use crate::config::{AclEntry, Host, Security};
 use crate::error::{ErrorKind, LockError};
 use crate::messages::Event;
 use crate::os;
+use crate::signal::lock;
 use crate::time::Moment;
 
 /// A dial spends at most this fraction of its limit on each step that it can do without.
@@ -97,7 +98,7 @@ impl Ensemble {
     }
 
     fn session_timeout(&self) -> MutexGuard<'_, SessionTimeout> {
-        self.session_timeout.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.session_timeout)
     }
 }
 

@@ -6,11 +6,12 @@
 //! that ensemble does not know the session.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::blocking::{SharedCall, Threads};
 use crate::config::Host;
+use crate::signal::lock;
 
 static LOOKUP_THREADS: Threads = Threads::new(128);
 
@@ -41,7 +42,7 @@ impl Server {
         let (target, found) = ((host.name.clone(), host.port), last_found.clone());
         let lookup = SharedCall::new(&LOOKUP_THREADS, move || {
             let addresses = target.to_socket_addrs().map_err(|cause| cause.to_string())?.collect();
-            *found.lock().unwrap_or_else(PoisonError::into_inner) = addresses;
+            *lock(&found) = addresses;
             Ok(())
         });
         Self { host, lookup: Some(lookup), last_found }
@@ -76,11 +77,7 @@ impl Server {
         let is_recent = self.lookup.as_ref().is_none_or(|lookup| {
             lookup.latest().is_some_and(|latest| latest.value.is_ok() && latest.ended.elapsed() < RECENT)
         });
-        if is_recent || purpose == Purpose::Resume {
-            self.last_found.lock().unwrap_or_else(PoisonError::into_inner).clone()
-        } else {
-            Vec::new()
-        }
+        if is_recent || purpose == Purpose::Resume { lock(&self.last_found).clone() } else { Vec::new() }
     }
 
     /// Says why there is no address to dial.

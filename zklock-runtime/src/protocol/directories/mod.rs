@@ -91,7 +91,7 @@ impl Directories {
     }
 
     fn is_root(&self, dir: &str) -> bool {
-        self.root.strip_prefix(dir).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        path::is_at_or_below(&self.root, dir)
     }
 
     /// A queue has come into use in `dir`.

@@ -8,7 +8,7 @@ use zklock_runtime::{Client, ErrorKind, Mark, current};
 
 use super::check::{Event, Step};
 use crate::client::client;
-use crate::record::Record;
+use crate::record::{Record, report_panics_and_abort};
 
 pub(super) struct Job {
     pub(super) path: &'static str,
@@ -25,10 +25,7 @@ pub(super) static JOBS: [Job; 3] = [
 
 /// Works until stdin ends.
 pub(crate) async fn work(connect: &str, session_timeout: Duration, seed: u64) -> bool {
-    std::panic::set_hook(Box::new(|panic| {
-        Record::Broke(format!("a panic: {:?}", panic.to_string())).report();
-        std::process::abort();
-    }));
+    report_panics_and_abort();
     let (client, mut rng) = (client(connect, session_timeout, ""), Rng::with_seed(seed));
     for job in &JOBS {
         tokio::spawn(keep_calling(client.clone(), job, rng.fork()));
