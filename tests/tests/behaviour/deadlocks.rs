@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use zklock_runtime::{ErrorKind, Lock, LockError};
 use zklock_tests::eventually;
 
-use crate::store::{Store, enqueue};
+use crate::store::{BRIEFLY, Store, enqueue};
 
 on_both_stores!(
     one_call_of_a_ring_fails_and_lists_it,
@@ -22,6 +22,7 @@ on_both_stores!(
     a_ring_of_blocking_calls_ends_during_a_shutdown,
     separate_chains_readers_and_semaphores_form_no_ring,
     a_path_that_only_ends_like_a_notice_is_an_ordinary_lock,
+    a_lock_on_the_directory_of_some_notices_does_not_wait_for_them,
 );
 
 /// Long enough for a false alarm to show, since no event marks that none is coming.
@@ -220,4 +221,33 @@ async fn a_path_that_only_ends_like_a_notice_is_an_ordinary_lock(store: &Store) 
     let _parent = store.theirs().try_acquire().await.unwrap();
     let locks = store.rival.locks_under(&store.path).await.unwrap();
     assert_eq!(locks.iter().map(|lock| &lock.path).collect::<Vec<_>>(), [&store.path, &path]);
+}
+
+/// Release 0.1.0 accepted such a path too. A ring that waits for its deadline keeps its notices in place.
+async fn a_lock_on_the_directory_of_some_notices_does_not_wait_for_them(store: &Store) {
+    let ([a, b, notices], met) = (["a", "b", "a%waits"].map(|name| store.below(name)), Barrier::new(2));
+    let ring = join(
+        nest(store.client.lock(&a), &met, store.client.lock(&b).timeout(Duration::from_secs(60))),
+        nest(store.rival.lock(&b), &met, store.rival.lock(&a)),
+    );
+    let neighbour = async {
+        eventually("the notices to be published", || async {
+            let locks = store.rival.locks_under(&store.path).await.unwrap();
+            !store.rival.rings(&locks).await.unwrap().is_empty()
+        })
+        .await;
+        // The notice is the first client's own, and foreign to the second.
+        for (client, other) in [(&store.client, &store.rival), (&store.rival, &store.client)] {
+            for lock in [client.lock(&notices), client.lock(&notices).read(), client.lock(&notices).write()] {
+                let guard = lock.try_acquire().await.unwrap();
+                let error = other.lock(&notices).write().timeout(BRIEFLY).acquire().await.unwrap_err();
+                assert!(error.kind() == ErrorKind::Timeout && !error.to_string().contains("zklock notice"), "{error}");
+                guard.release().await;
+            }
+        }
+    };
+    tokio::select! {
+        outcomes = ring => panic!("the ring ended early: {outcomes:?}"),
+        () = neighbour => {}
+    }
 }

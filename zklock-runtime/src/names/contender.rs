@@ -87,9 +87,10 @@ impl Contender {
     /// Whether this contender's owner may fail to wait for one of our nodes that is marked `own`.
     ///
     /// That is so for another kind of lock. It is also so for a name with nothing before `lock-`: .NET's DistributedLock
-    /// writes those, and sees no others.
+    /// writes those, and sees no others. Nobody has to wait for a notice, and a notice for nobody.
     pub(crate) fn may_overlook(&self, own: Marker) -> bool {
-        !own.is_same_family(self.marker) || self.name.starts_with(Marker::Mutex.text())
+        let are_locks = own != Marker::Notice && self.marker != Marker::Notice;
+        are_locks && (!own.is_same_family(self.marker) || self.name.starts_with(Marker::Mutex.text()))
     }
 
     /// The contenders among a directory's children, in the order in which they are served.
@@ -147,8 +148,10 @@ impl Kind {
     }
 
     /// Whether an earlier contender counts against this kind.
+    ///
+    /// A notice never does. It stands among contenders when a lock's path is also the directory of some notices.
     pub(crate) fn minds(self, earlier: Marker) -> bool {
-        !(self == Self::Read && earlier == Marker::Read)
+        earlier != Marker::Notice && !(self == Self::Read && earlier == Marker::Read)
     }
 
     /// The contenders of an ordered listing that count against `own`. One with the very same number does too.
@@ -228,6 +231,8 @@ mod tests {
             ("_c_1-latch-0000000007", Marker::Mutex, true),
             ("lock-0000000007", Marker::Mutex, true),
             ("lock--000000007", Marker::Mutex, true),
+            ("_c_7a6b6c01-0003-4abc-8abc-0123456789ab-__WAIT__0000000007", Marker::Mutex, false),
+            ("_c_1-lock-0000000007", Marker::Notice, false),
         ] {
             assert_eq!(Contender::parse(name).unwrap().may_overlook(own), expected, "{name}");
         }

@@ -20,8 +20,10 @@ pub(super) struct Entry {
 pub(super) struct Contenders {
     /// In the order in which they are served.
     entries: Vec<Entry>,
-    /// How many of them are not readers.
+    /// How many of them are in a reader's way.
     exclusive: usize,
+    /// How many of them are notices, which are in nobody's way.
+    notices: usize,
     /// How many of them are not ours.
     foreign: usize,
     /// The highest number up to which nobody has been missed.
@@ -45,7 +47,8 @@ impl Contenders {
     /// From a listing. Our released nodes are left out of `entries`, but count towards `highest_number`.
     pub(super) fn new(entries: Vec<Entry>, highest_number: Option<i64>) -> Self {
         Self {
-            exclusive: entries.iter().filter(|entry| entry.contender.marker != Marker::Read).count(),
+            exclusive: entries.iter().filter(|entry| Kind::Read.minds(entry.contender.marker)).count(),
+            notices: entries.iter().filter(|entry| entry.contender.marker == Marker::Notice).count(),
             foreign: entries.iter().filter(|entry| entry.own.is_none()).count(),
             entries,
             complete_to: highest_number,
@@ -85,7 +88,8 @@ impl Contenders {
     pub(super) fn push_own(&mut self, contender: Contender, node: NodeId) {
         debug_assert!(self.is_next(&contender));
         self.complete_to = Some(contender.sequence);
-        self.exclusive += usize::from(contender.marker != Marker::Read);
+        self.exclusive += usize::from(Kind::Read.minds(contender.marker));
+        self.notices += usize::from(contender.marker == Marker::Notice);
         self.entries.push(Entry { contender, own: Some(node) });
     }
 
@@ -105,7 +109,8 @@ impl Contenders {
     fn remove(&mut self, contender: &Contender) -> bool {
         let Some(position) = self.position(contender) else { return false };
         let entry = self.entries.remove(position);
-        self.exclusive -= usize::from(entry.contender.marker != Marker::Read);
+        self.exclusive -= usize::from(Kind::Read.minds(entry.contender.marker));
+        self.notices -= usize::from(entry.contender.marker == Marker::Notice);
         self.foreign -= usize::from(entry.own.is_none());
         true
     }
@@ -119,7 +124,7 @@ impl Contenders {
 
     /// Whether a newcomer of this kind would have to wait.
     pub(super) fn would_block(&self, kind: Kind) -> bool {
-        !kind.admits(if kind == Kind::Read { self.exclusive } else { self.entries.len() })
+        !kind.admits(if kind == Kind::Read { self.exclusive } else { self.entries.len() - self.notices })
     }
 
     /// `None` if the node is not among the known contenders.
@@ -143,6 +148,8 @@ impl<'a> Obstacles<'a> {
     pub(super) fn admit(&self) -> bool {
         match self.kind {
             Kind::Read => self.iter().next_back().is_none(),
+            Kind::Notice => true,
+            kind if self.contenders.notices > 0 => kind.admits(self.iter().count()),
             // The other kinds mind every earlier contender.
             kind => kind.admits(self.earlier.len() - 1),
         }
@@ -179,11 +186,11 @@ mod tests {
         #[test]
         fn the_index_agrees_with_the_plain_rule(
             queue in prop::collection::vec(
-                (prop::sample::select(vec![Kind::Mutex, Kind::Read, Kind::Read, Kind::Write, Kind::Permit(2)]), 0..12, any::<bool>()),
+                (prop::sample::select(vec![Kind::Mutex, Kind::Read, Kind::Read, Kind::Write, Kind::Permit(2), Kind::Notice]), 0..12, any::<bool>()),
                 1..12,
             ),
         ) {
-            let name = |id: usize| format!("_c_{id}-{}{:010}", queue[id].0.marker().text(), queue[id].1);
+            let name = |id: usize| format!("_c_{}-{}{:010}", uuid::Uuid::from_u128(id as u128), queue[id].0.marker().text(), queue[id].1);
             let mut listing = Contender::in_order(&(0..queue.len()).map(name).collect::<Vec<_>>());
             let id_of = |contender: &Contender| (0..queue.len()).find(|id| name(*id) == *contender.name).unwrap();
             let entry = |contender: &Contender| Entry { contender: contender.clone(), own: Some(id_of(contender) as NodeId) };

@@ -32,6 +32,8 @@ struct Index {
     holders: usize,
     /// How many of the holders are readers.
     readers: usize,
+    /// How many of the holders are notices.
+    notices: usize,
     releasing: usize,
     /// How many of the releasing nodes were never granted.
     abandoned: usize,
@@ -63,8 +65,10 @@ impl Index {
         match &node.life {
             Life::Held(caller, _) => {
                 change(&mut self.holders);
-                if caller.terms.kind == Kind::Read {
-                    change(&mut self.readers);
+                match caller.terms.kind {
+                    Kind::Read => change(&mut self.readers),
+                    Kind::Notice => change(&mut self.notices),
+                    Kind::Mutex | Kind::Write | Kind::Permit(_) => {}
                 }
             }
             Life::Releasing(..) => {
@@ -142,6 +146,11 @@ impl Nodes {
 
     pub(super) fn readers(&self) -> usize {
         self.index.readers
+    }
+
+    /// How many of the holders count against a newcomer of this kind.
+    pub(super) fn holders_against(&self, kind: Kind) -> usize {
+        self.index.holders - self.index.notices - if kind == Kind::Read { self.index.readers } else { 0 }
     }
 
     pub(super) fn releasing(&self) -> usize {

@@ -63,10 +63,9 @@ impl Queue {
 
     /// Whether a newcomer of this kind is known to have somebody in its way.
     fn is_busy_for(&self, kind: Kind) -> bool {
-        let holders = self.nodes.holders() - if kind == Kind::Read { self.nodes.readers() } else { 0 };
         let is_blocked =
             |id: &NodeId| self.nodes.get(*id).and_then(|node| node.life.placement()).is_some_and(|at| at.blocked);
-        !kind.admits(holders)
+        !kind.admits(self.nodes.holders_against(kind))
             || self.rollover.as_ref().is_some_and(|rollover| rollover.is_occupied())
             || self.nodes.ungranted().iter().any(is_blocked)
     }
@@ -129,12 +128,14 @@ impl Queue {
     /// The refusal that names who is in the way, as far as that is known.
     fn busy(&self, cx: &Context<'_>) -> Refusal {
         let identity = &cx.settings.identity;
-        if self.nodes.holders() > 0 {
-            let held = self.nodes.iter().find(|node| matches!(node.life, Life::Held(..)));
+        if self.nodes.holders_against(Kind::Mutex) > 0 {
+            let holds_lock = |life: &Life| matches!(life, Life::Held(caller, _) if caller.terms.kind != Kind::Notice);
+            let held = self.nodes.iter().find(|node| holds_lock(&node.life));
             return Refusal::Busy(Holder::ThisClient(self.identities.shown_by(held, cx.settings).into()));
         }
         let first = self.views.iter().find_map(|view| {
-            let first = view.contenders.iter().next().filter(|first| first.own.is_none())?;
+            let first = view.contenders.iter().find(|entry| Kind::Mutex.minds(entry.contender.marker));
+            let first = first.filter(|first| first.own.is_none())?;
             Some(view.holder(first, identity))
         });
         Refusal::Busy(first.unwrap_or(Holder::Unknown))
