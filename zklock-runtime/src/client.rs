@@ -9,14 +9,14 @@ use crate::backend::memory::Memory;
 use crate::backend::zookeeper::Ensemble;
 use crate::chain::note_enclosing_body;
 use crate::config::{Config, Target};
-use crate::deadlock::{self, Ring};
 use crate::engine::ConnectionStates;
 use crate::engine::driver;
 use crate::engine::{Engine, Handle};
 use crate::error::{ErrorKind, LockError};
-use crate::inspect::{self, LockStatus, MarkList, MarkStatus, Watch};
 use crate::messages::Request;
 use crate::protocol::Timing;
+use crate::recipes::deadlock::{self, Ring};
+use crate::recipes::inspect::{self, LockStatus, MarkList, MarkStatus, Watch};
 
 /// A handle to one configured client. Clones are cheap and share its sessions.
 ///

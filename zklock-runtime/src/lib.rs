@@ -41,25 +41,20 @@ mod backend;
 mod chain;
 mod client;
 mod config;
-mod deadlock;
 mod engine;
 mod error;
-mod inspect;
 #[cfg(test)]
 mod interleavings;
-mod marks;
 mod messages;
 mod names;
 mod os;
 mod protocol;
+mod recipes;
 mod registry;
 mod run;
-mod share;
 mod signal;
 #[cfg(test)]
 mod simulation;
-#[cfg(feature = "testing")]
-pub mod testing;
 mod time;
 
 #[doc(hidden)]
@@ -68,19 +63,21 @@ pub mod __private;
 
 pub use zklock_macros::distributed_lock;
 
-pub use self::api::{HeldLock, Lock, LockGuard, Once, OnceGuard, Outcome, current, keep_locks, shield};
+pub use self::api::{HeldLock, Lock, LockGuard, current, keep_locks, shield};
 #[cfg(feature = "tower")]
 pub use self::api::{ShieldLayer, ShieldService};
 pub use self::chain::OnLost;
 pub use self::client::{Client, Health};
 pub use self::config::Config;
-pub use self::deadlock::{Ring, RingWait};
 pub use self::engine::ConnectionStates;
 pub use self::error::{ErrorKind, LockError};
-pub use self::inspect::{LockKind, LockStatus, MarkList, MarkStatus, Participant, Watch};
-pub use self::marks::Mark;
 pub use self::names::FencingToken;
 pub use self::names::path::encode_value;
 pub use self::protocol::ConnectionState;
+pub use self::recipes::deadlock::{Ring, RingWait};
+pub use self::recipes::inspect::{LockKind, LockStatus, MarkList, MarkStatus, Participant, Watch};
+pub use self::recipes::once::{Mark, Once, OnceGuard, Outcome};
+pub use self::recipes::share::Share;
+#[cfg(feature = "testing")]
+pub use self::recipes::testing;
 pub use self::registry::{client, init, init_from_file, shutdown};
-pub use self::share::Share;

@@ -7,8 +7,8 @@ use crate::acquire::LockOptions;
 use crate::api::{HeldLock, Lock};
 pub use crate::chain::OnLost;
 use crate::error::LockError;
-pub use crate::marks::Mark;
 pub use crate::names::path::Piece;
+pub use crate::recipes::once::Mark;
 use crate::run::{self, BodyGuard, Finished, IsFailure, Locked};
 
 /// A lock with no path yet. A missing client is reported when the call is awaited, like any other error.
@@ -45,7 +45,7 @@ pub mod once {
     use std::future::Future;
 
     use super::Ran;
-    use crate::api::{Once, Outcome};
+    use crate::recipes::once::{Once, Outcome};
 
     pub fn run<F: Future<Output: Outcome>>(once: Once, body: F) -> impl Future<Output = Ran<F::Output>> {
         once.run_and_mark(body)

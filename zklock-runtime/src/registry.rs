@@ -88,9 +88,9 @@ pub fn client(name: &str) -> Result<Client, LockError> {
 
 fn find_client(name: &str) -> Result<Client, LockError> {
     #[cfg(feature = "testing")]
-    match crate::testing::stand_in() {
+    match crate::recipes::testing::stand_in() {
         Some(client) => return Ok(client),
-        None => crate::testing::check_for_escape(REGISTRY.get().is_some_and(|registry| registry.is_explicit))?,
+        None => crate::recipes::testing::check_for_escape(REGISTRY.get().is_some_and(|registry| registry.is_explicit))?,
     }
     if SHUT_DOWN_UNFILLED.load(Ordering::Acquire) {
         return Err(shut_down());
@@ -118,7 +118,7 @@ fn find_client(name: &str) -> Result<Client, LockError> {
 /// ```
 pub async fn shutdown(deadline: Duration) -> Result<(), LockError> {
     #[cfg(feature = "testing")]
-    if let Some(client) = crate::testing::stand_in() {
+    if let Some(client) = crate::recipes::testing::stand_in() {
         return client.shutdown(deadline).await;
     }
     SHUT_DOWN_UNFILLED.fetch_or(REGISTRY.get().is_none(), Ordering::AcqRel);

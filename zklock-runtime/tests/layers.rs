@@ -10,11 +10,11 @@ const LAYERS: &[&[&str]] = &[
     &["backend"],
     &["engine"],
     &["deadlock"],
-    &["inspect", "chain"],
+    &["chain"],
     &["acquire"],
     &["run"],
-    &["marks"],
     &["api"],
+    &["inspect", "once"],
     &["client", "testing", "registry", "macro_support"],
 ];
 
@@ -49,9 +49,11 @@ fn code() -> Vec<(String, String, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let mut lines = Vec::new();
     for file in source_files(&root) {
-        let relative = file.strip_prefix(&root).unwrap().with_extension("");
+        let relative = file.strip_prefix(root.join("recipes")).or(file.strip_prefix(&root)).unwrap().with_extension("");
         let module = relative.iter().next().unwrap().to_str().unwrap().to_owned();
-        if ["lib", "simulation", "interleavings"].contains(&&*module) || relative.iter().any(|part| part == "tests") {
+        if ["lib", "mod", "simulation", "interleavings"].contains(&&*module)
+            || relative.iter().any(|part| part == "tests")
+        {
             continue;
         }
         let text = std::fs::read_to_string(&file).unwrap();
@@ -73,7 +75,7 @@ fn imports_point_down() {
             continue;
         }
         let own = height(&module).unwrap_or_else(|| panic!("`{module}` is in no layer"));
-        for path in line.split("crate::").skip(1) {
+        for path in line.replace("recipes::", "").split("crate::").skip(1) {
             let target = path.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
             // What is no module is a re-export of `lib.rs`, which is above them all.
             if height(target).is_none_or(|target| target > own) {

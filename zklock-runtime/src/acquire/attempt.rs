@@ -21,12 +21,12 @@ use super::lookahead::Lookahead;
 use super::options::LockOptions;
 use super::{BoxedWait, deadline};
 use crate::chain::{Call, Chain, Guard, HeldPath, Hold, KeptLocks, PathHold, PerPath};
-use crate::deadlock::WantedResource;
 use crate::engine::telemetry::CallRecord;
 use crate::engine::{Handle, Ticket};
 use crate::error::LockError;
 use crate::names::{GATE, Kind, LEASES};
 use crate::protocol::{Patience, Terms};
+use crate::recipes::deadlock::WantedResource;
 use crate::signal::{self, Flag};
 use crate::time::{Moment, Wait};
 

@@ -1,5 +1,5 @@
 //! A call's part in finding deadlocks. Once it has waited a second for one path while it holds others, it tells the
-//! [search](crate::deadlock) what it holds and what it wants.
+//! [search](crate::recipes::deadlock) what it holds and what it wants.
 
 use std::future::pending;
 use std::pin::pin;
@@ -9,10 +9,10 @@ use std::time::Duration;
 use futures_util::future::{Either, select};
 
 use crate::chain::{Call, Chain, HeldPath, KeptLocks};
-use crate::deadlock::{HeldResource, WaitRegistration, WantedResource};
 use crate::engine::Handle;
 use crate::error::{ErrorKind, LockError};
 use crate::names::Kind;
+use crate::recipes::deadlock::{HeldResource, WaitRegistration, WantedResource};
 use crate::time::Wait;
 
 /// A shorter wait sends nothing.

@@ -33,13 +33,13 @@ pub struct LockGuard {
 }
 
 impl LockGuard {
-    pub(super) fn new(guard: Guard) -> Self {
+    pub(crate) fn new(guard: Guard) -> Self {
         guard.hold.start_hold_limit();
         Self { locks: (0..).map_while(|index| HeldLock::written(&guard.hold, index)).collect(), guard }
     }
 
     /// The guard, for work that has come to its end.
-    pub(super) fn into_finished(mut self) -> Guard {
+    pub(crate) fn into_finished(mut self) -> Guard {
         self.guard.progress = Progress::Returned;
         self.guard
     }

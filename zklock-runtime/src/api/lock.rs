@@ -197,13 +197,13 @@ impl Lock {
     }
 
     /// The same lock, for a call that gives a guard.
-    pub(super) fn for_guard(mut self) -> Self {
+    pub(crate) fn for_guard(mut self) -> Self {
         self.0.call.is_guard = true;
         self
     }
 
     /// The same lock, for a call that will wait for its release.
-    pub(super) fn for_confirmed_release(mut self) -> Self {
+    pub(crate) fn for_confirmed_release(mut self) -> Self {
         if self.0.batched {
             self.0.refuse("a batched lock shares its node, so it cannot confirm a release");
         }

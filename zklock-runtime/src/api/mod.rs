@@ -10,9 +10,6 @@ mod guard;
 mod held;
 mod keep_locks;
 mod lock;
-mod marks;
-mod once;
-mod participants;
 mod run;
 mod shield;
 
@@ -20,7 +17,6 @@ pub use self::guard::LockGuard;
 pub use self::held::{HeldLock, current};
 pub use self::keep_locks::keep_locks;
 pub use self::lock::Lock;
-pub use self::once::{Once, OnceGuard, Outcome};
 pub use self::shield::shield;
 #[cfg(feature = "tower")]
 pub use self::shield::{ShieldLayer, ShieldService};

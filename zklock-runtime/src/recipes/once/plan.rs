@@ -8,8 +8,8 @@ use super::period::{Period, Periods};
 use super::units;
 use crate::chain::Hold;
 use crate::error::{ErrorKind, LockError};
-use crate::inspect::unreadable;
 use crate::names::mark::{self, MarkText};
+use crate::recipes::inspect::unreadable;
 
 /// How far a period may start after the server's time, in milliseconds.
 const MAX_CLOCK_LEAD: i64 = 60_000;

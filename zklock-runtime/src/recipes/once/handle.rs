@@ -1,4 +1,4 @@
-//! Bodies that run once in the whole fleet. [`marks`](crate::marks) has the workings.
+//! Bodies that run once in the whole fleet.
 
 use std::fmt;
 use std::future::Future;
@@ -7,12 +7,13 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::{FutureExt, TryFutureExt};
 
-use super::guard::LockGuard;
-use super::lock::Lock;
+use super::due::{DueRun, raise_mark};
+use super::period::{MONTH, YEAR};
+use super::plan::{Mark, PendingMark, Plan, Schedule};
 use crate::acquire::acquire;
+use crate::api::{Lock, LockGuard};
 use crate::chain::{CallContext, Guard};
 use crate::error::LockError;
-use crate::marks::{DueRun, MONTH, Mark, PendingMark, Plan, Schedule, YEAR, raise_mark};
 use crate::names::Kind;
 use crate::run::{BodyGuard, Finished, Locked, block_on, confirm_release, run_to_completion};
 

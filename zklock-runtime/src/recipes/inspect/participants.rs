@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::lock::Lock;
+use crate::api::Lock;
 use crate::chain::note_enclosing_body;
 use crate::engine::Handle;
 use crate::error::{ErrorKind, LockError};
-use crate::inspect::{self, Participant, Watch};
+use crate::recipes::inspect::{self, Participant, Watch};
 
 impl Lock {
     /// The holders and then the waiters, of every kind and client; for several paths, one path after the other.
@@ -127,7 +127,7 @@ impl Lock {
         inspect::force_release(&client, path, token.into()).await.map_err(note_enclosing_body)
     }
 
-    pub(super) fn checked_client(&self) -> Result<Arc<Handle>, LockError> {
+    pub(crate) fn checked_client(&self) -> Result<Arc<Handle>, LockError> {
         self.0.validate().and(self.0.client.clone()).map_err(note_enclosing_body)
     }
 

@@ -26,9 +26,9 @@ use crate::client::Client;
 use crate::config::ClientConfig;
 use crate::engine::{Engine, Handle};
 use crate::error::{ErrorKind, LockError};
-use crate::inspect::{ContenderNode, rank};
 use crate::names::{GATE, LEASES, path};
 use crate::protocol;
+use crate::recipes::inspect::{ContenderNode, rank};
 use crate::signal;
 
 /// The error of a call on `path` that has failed with this kind, for testing how your code maps errors.

@@ -3,12 +3,12 @@
 use std::future::Future;
 use std::time::Duration;
 
-use super::lock::Lock;
+use super::access::MarkAccess;
 use crate::acquire::acquire;
+use crate::api::Lock;
 use crate::chain::note_enclosing_body;
 use crate::error::LockError;
-use crate::inspect;
-use crate::marks::MarkAccess;
+use crate::recipes::inspect;
 
 impl Lock {
     /// Sets the path's mark, or with `None` removes it, so that the numbers above it are due. See [`Once`](crate::Once).

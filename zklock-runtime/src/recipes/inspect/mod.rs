@@ -1,6 +1,7 @@
 //! Looking at locks from outside: who holds, who waits, and making holders let go.
 
 mod marks;
+mod participants;
 mod ranking;
 mod reader;
 mod watch;

@@ -14,14 +14,13 @@
 //! | [`due`] | The locks of a run that is due, and the raising of its mark |
 
 mod access;
+mod by_hand;
 mod due;
+mod handle;
 mod limit;
 mod period;
 mod plan;
 mod units;
 
-pub(crate) use self::access::MarkAccess;
-pub(crate) use self::due::{DueRun, raise_mark};
-pub(crate) use self::period::{MONTH, YEAR};
+pub use self::handle::{Once, OnceGuard, Outcome};
 pub use self::plan::Mark;
-pub(crate) use self::plan::{PendingMark, Plan, Schedule};
