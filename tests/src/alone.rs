@@ -9,14 +9,16 @@ const ROLE: &str = "TEST_RUNS_ALONE";
 /// Longer than a test's own waits, so that their messages come first. It ends a test that has deadlocked.
 const BOUND: Duration = PATIENCE.saturating_mul(3);
 
-/// Starts this test binary again for the one test whose full name is `name`, and runs `test` there.
+/// Starts this test binary again for the calling test alone, and runs `test` there.
 ///
 /// All clients of a process share zklock's thread, the log subscriber and the metrics recorder. This is for a test that
 /// overloads or breaks one of these.
-pub async fn in_own_process(name: &str, test: impl Future<Output = ()>) {
+pub async fn in_own_process(test: impl Future<Output = ()>) {
     if std::env::var_os(ROLE).is_some() {
         return test.await;
     }
+    let thread = std::thread::current();
+    let name = thread.name().expect("a test's thread has the name of the test");
     let mut command = Command::new(std::env::current_exe().expect("cannot locate this executable"));
     let mut process = Worker::spawn(command.args(["--exact", "--nocapture", name]).env(ROLE, "1"));
     let result = loop {

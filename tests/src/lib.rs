@@ -16,10 +16,12 @@
 //! ```
 
 mod alone;
+mod calls;
 mod client;
 mod ensemble;
 mod files;
 mod four_letter;
+mod group;
 pub mod java;
 #[cfg(doctest)]
 mod manual;
@@ -37,10 +39,12 @@ mod wire;
 mod worker;
 
 pub use alone::in_own_process;
+pub use calls::{BRIEFLY, UNTIL_ANSWERED, enqueue, kind};
 pub use client::{ClientBuilder, SHORT_SESSION, default_client, patient_client, short_session_client};
 pub use ensemble::{ClientLinks, Ensemble};
 pub use files::make_hanging_file;
 pub use four_letter::{Mode, Stats};
+pub use group::{Group, Member};
 pub use marks::store_marks;
 pub use observer::{Observer, unique_path};
 pub use peer::{Curator, CuratorBuilder, CuratorState, Kazoo, PeerLock, Pending};

@@ -3,6 +3,7 @@
 mod arguments;
 mod blocking;
 mod bodies;
+mod compile_errors;
 mod computed_paths;
 mod drop_order;
 mod function_names;

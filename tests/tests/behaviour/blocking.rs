@@ -7,8 +7,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
 use zklock_runtime::{ErrorKind, OnLost, current};
+use zklock_tests::{BRIEFLY, enqueue, kind};
 
-use crate::store::{BRIEFLY, OnDrop, Room, Store, enqueue, kind};
+use crate::store::{OnDrop, Room, Store};
 
 on_both_stores!(
     threads_without_a_runtime_exclude_each_other_and_async_callers,

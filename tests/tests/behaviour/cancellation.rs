@@ -8,9 +8,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 use zklock_runtime::{ErrorKind, Lock, current};
-use zklock_tests::eventually;
+use zklock_tests::{BRIEFLY, UNTIL_ANSWERED, enqueue, eventually, kind};
 
-use crate::store::{BRIEFLY, OnDrop, Running, Store, UNTIL_ANSWERED, enqueue, kind};
+use crate::store::{OnDrop, Running, Store};
 
 on_both_stores!(
     a_started_body_keeps_its_lock_and_ends_after_its_caller,

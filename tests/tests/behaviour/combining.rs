@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, poll_immediate, try_join_all};
 use zklock_runtime::{Client, ConnectionState, ErrorKind, LockGuard};
-use zklock_tests::{ClientBuilder, Observer, Proxy, Server, eventually, opcode, unique_path, wait_for_state, within};
+use zklock_tests::{
+    ClientBuilder, Observer, Proxy, Server, enqueue, eventually, opcode, unique_path, wait_for_state, within,
+};
 use zookeeper_client::{Acl, AuthId, Permission};
 
-use crate::store::{Store, enqueue};
+use crate::store::Store;
 
 on_both_stores!(a_list_that_has_to_wait_gives_up_its_later_paths, a_permit_that_waits_at_the_gate_leaves_no_lease);
 

@@ -6,9 +6,9 @@ use futures_util::future::{join, join_all, join3};
 use tokio::sync::Barrier;
 use tokio::time::sleep;
 use zklock_runtime::{ErrorKind, Lock, LockError};
-use zklock_tests::eventually;
+use zklock_tests::{UNTIL_ANSWERED, enqueue, eventually};
 
-use crate::store::{Store, UNTIL_ANSWERED, enqueue};
+use crate::store::Store;
 
 on_both_stores!(
     one_call_of_a_ring_fails_and_lists_it,

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, poll_immediate};
 use zklock_runtime::{ErrorKind, LockError, LockKind, current, distributed_lock};
+use zklock_tests::{BRIEFLY, enqueue, kind};
 
-use crate::store::{BRIEFLY, Room, Running, Store, enqueue, kind};
+use crate::store::{Room, Running, Store};
 
 on_both_stores!(
     tasks_and_processes_exclude_each_other,

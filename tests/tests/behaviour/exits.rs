@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 
 use zklock_runtime::{ErrorKind, Lock, LockError, current, distributed_lock};
+use zklock_tests::{enqueue, kind};
 
-use crate::store::{OnDrop, Running, Store, kind};
+use crate::store::{OnDrop, Running, Store};
 
 on_both_stores!(
     a_return_an_error_and_a_panic_release,
@@ -46,7 +47,7 @@ async fn a_runtime_that_shuts_down_releases(store: &Store) {
     let held = tokio::task::spawn_blocking(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let running = runtime.block_on(Running::under(lock.clone()));
-        runtime.block_on(crate::store::enqueue(lock.acquire()));
+        runtime.block_on(enqueue(lock.acquire()));
         drop(runtime);
         running.lock
     });

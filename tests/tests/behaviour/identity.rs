@@ -2,9 +2,9 @@
 
 use futures_util::future::try_join_all;
 use zklock_runtime::{ErrorKind, Lock};
-use zklock_tests::{eventually, within};
+use zklock_tests::{BRIEFLY, enqueue, eventually, within};
 
-use crate::store::{BRIEFLY, Running, Store, enqueue};
+use crate::store::{Running, Store};
 
 on_both_stores!(
     a_call_shows_its_own_identity_and_the_next_shows_the_clients,

@@ -7,9 +7,7 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 use zklock_runtime::testing::TestStore;
 use zklock_runtime::*;
-use zklock_tests::within;
-
-use crate::store::{enqueue, kind};
+use zklock_tests::{enqueue, kind, within};
 
 #[distributed_lock(path = "/job", client = "any name", timeout = "1h", hold_at_most = "2h")]
 async fn job(takes: Duration) -> Result<(), LockError> {

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use tokio::sync::{Barrier, oneshot};
 use zklock_runtime::{ErrorKind, FencingToken, Lock, LockError, current, keep_locks, shield};
+use zklock_tests::{UNTIL_ANSWERED, kind};
 
-use crate::store::{OnDrop, Room, Store, UNTIL_ANSWERED, kind};
+use crate::store::{OnDrop, Room, Store};
 
 on_both_stores!(
     locks_last_until_the_end_and_a_second_call_reenters,

@@ -7,8 +7,9 @@ use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 use tokio::sync::Barrier;
 use zklock_runtime::{ErrorKind, FencingToken, LockError, LockGuard, LockKind, current, distributed_lock};
+use zklock_tests::{BRIEFLY, enqueue, kind};
 
-use crate::store::{BRIEFLY, Room, Running, Store, enqueue, kind};
+use crate::store::{Room, Running, Store};
 
 on_both_stores!(
     readers_overlap_beyond_the_bound_on_waiting_nodes,

@@ -4,8 +4,9 @@ use futures_util::future::join_all;
 use tokio::sync::Barrier;
 use zklock_runtime::testing::TestStore;
 use zklock_runtime::{ErrorKind, Lock, LockError, LockKind, Participant, distributed_lock};
+use zklock_tests::{enqueue, kind};
 
-use crate::store::{Store, enqueue, kind};
+use crate::store::Store;
 
 #[tokio::test]
 async fn the_attribute_takes_a_latch_under_the_identity_that_it_is_given() {

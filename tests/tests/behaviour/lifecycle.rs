@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use zklock_runtime::{ConnectionState, ErrorKind};
+use zklock_tests::{BRIEFLY, enqueue, kind};
 
-use crate::store::{BRIEFLY, Running, Store, enqueue, kind};
+use crate::store::{Running, Store};
 
 on_both_stores!(
     a_check_connects_and_reports_the_lease,

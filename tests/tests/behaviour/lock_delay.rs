@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use zklock_runtime::{ErrorKind, Lock, LockError, distributed_lock};
+use zklock_tests::{BRIEFLY, enqueue, kind};
 
-use crate::store::{BRIEFLY, Running, Store, enqueue, kind};
+use crate::store::{Running, Store};
 
 on_both_stores!(
     by_default_the_attribute_keeps_its_lock_for_two_seconds,

@@ -5,8 +5,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use zklock_runtime::{ErrorKind, Lock, LockGuard, OnLost, current};
+use zklock_tests::kind;
 
-use crate::store::{Room, Running, Store, kind};
+use crate::store::{Room, Running, Store};
 
 on_both_stores!(
     a_loss_of_any_path_of_a_long_list_reaches_its_body_and_its_scopes,

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use zklock_runtime::{ErrorKind, OnLost, current};
+use zklock_tests::{BRIEFLY, enqueue, kind};
 
-use crate::store::{BRIEFLY, Running, Store, enqueue, kind};
+use crate::store::{Running, Store};
 
 on_both_stores!(
     a_holder_of_any_kind_whose_node_is_deleted_is_dropped,

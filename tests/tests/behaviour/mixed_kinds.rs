@@ -2,8 +2,9 @@
 
 use futures_util::future::join_all;
 use zklock_runtime::{ErrorKind, Lock};
+use zklock_tests::{BRIEFLY, enqueue, kind};
 
-use crate::store::{BRIEFLY, Room, Store, enqueue, kind};
+use crate::store::{Room, Store};
 
 on_both_stores!(
     a_try_of_any_other_kind_finds_the_lock_busy,

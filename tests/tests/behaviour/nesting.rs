@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use zklock_runtime::{ErrorKind, LockError, current, distributed_lock};
+use zklock_tests::{BRIEFLY, enqueue, kind};
 
-use crate::store::{BRIEFLY, Running, Store, enqueue, kind};
+use crate::store::{Running, Store};
 
 on_both_stores!(
     a_nested_timeout_that_is_passed_up_says_that_work_was_done,

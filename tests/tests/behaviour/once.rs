@@ -7,8 +7,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use zklock_runtime::{ErrorKind, Lock, Mark, OnLost, Once, current};
+use zklock_tests::{UNTIL_ANSWERED, enqueue, kind};
 
-use crate::store::{Running, Store, UNTIL_ANSWERED, enqueue, kind};
+use crate::store::{Running, Store};
 
 on_both_stores!(
     only_a_higher_number_runs,

@@ -5,8 +5,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use zklock_runtime::{ErrorKind, LockError, Once, current, distributed_lock};
+use zklock_tests::kind;
 
-use crate::store::{Store, kind};
+use crate::store::Store;
 
 on_both_stores!(
     a_day_a_month_and_a_year_are_numbered_by_their_first_date_in_the_zone,

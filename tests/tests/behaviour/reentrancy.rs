@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use zklock_runtime::{ErrorKind, FencingToken, LockError, current, distributed_lock};
+use zklock_tests::{BRIEFLY, enqueue, kind};
 
-use crate::store::{BRIEFLY, Room, Running, Store, enqueue, kind};
+use crate::store::{Room, Running, Store};
 
 on_both_stores!(
     recursion_reenters_with_the_same_token,

@@ -9,8 +9,9 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use zklock_runtime::{ErrorKind, LockError, current, distributed_lock, shield};
+use zklock_tests::{BRIEFLY, kind};
 
-use crate::store::{OnDrop, Running, Store, kind};
+use crate::store::{OnDrop, Running, Store};
 
 on_both_stores!(
     a_body_that_borrows_finishes_and_the_rest_is_dropped,
@@ -132,7 +133,7 @@ async fn a_shutdown_waits_for_the_body(store: &Store) {
     let client = store.private_client("");
     let mut running = Running::wrapped_in(|body| shield(client.lock(&store.path).run(body))).await;
     hang_up(&mut running.task).await;
-    assert_eq!(kind(client.shutdown(crate::store::BRIEFLY).await), ErrorKind::Timeout);
+    assert_eq!(kind(client.shutdown(BRIEFLY).await), ErrorKind::Timeout);
     assert!(running.lock.is_held());
     drop(running);
     client.shutdown(Duration::from_secs(30)).await.unwrap();

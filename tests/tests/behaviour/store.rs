@@ -8,13 +8,8 @@ use std::time::Duration;
 use tokio::sync::{OnceCell, oneshot};
 use tokio::task::JoinHandle;
 use zklock_runtime::testing::TestStore;
-use zklock_runtime::{Client, ErrorKind, HeldLock, Lock, LockError, current};
+use zklock_runtime::{Client, HeldLock, Lock, LockError, current};
 use zklock_tests::{ClientBuilder, Observer, Server, eventually, unique_path};
-
-/// For a wait that is meant to run out.
-pub(crate) const BRIEFLY: Duration = Duration::from_millis(300);
-/// For a lock call that is meant to time out. It fails with `Unavailable` instead if the server has not responded by then.
-pub(crate) const UNTIL_ANSWERED: Duration = Duration::from_secs(2);
 
 pub(crate) struct Store {
     /// This test's own lock path, and the parent of any others.
@@ -62,12 +57,17 @@ impl Store {
         format!("{}/{name}", self.path)
     }
 
+    /// The `connect` setting of clients outside the registry.
+    pub(crate) fn connect(&self) -> String {
+        match &self.backend {
+            Backend::InProcess(_) => "in-process".to_owned(),
+            Backend::ZooKeeper(server, _) => server.address(),
+        }
+    }
+
     /// A client outside the registry. Such clients see each other, but in-process they do not see the other two.
     pub(crate) fn private_client(&self, settings: &str) -> Client {
-        match &self.backend {
-            Backend::InProcess(_) => ClientBuilder::new("in-process").toml(settings).build(),
-            Backend::ZooKeeper(server, _) => ClientBuilder::new(&server.address()).toml(settings).build(),
-        }
+        ClientBuilder::new(&self.connect()).toml(settings).build()
     }
 
     /// Deletes the holder's node.
@@ -101,11 +101,6 @@ impl Store {
             .await;
         }
     }
-}
-
-#[track_caller]
-pub(crate) fn kind<T: std::fmt::Debug>(result: Result<T, LockError>) -> ErrorKind {
-    result.unwrap_err().kind()
 }
 
 /// Counts how many are inside at once.
@@ -186,11 +181,4 @@ impl Running {
         assert!(self.is_destroyed() && error.body_started() && !self.lock.is_held(), "{error}");
         error
     }
-}
-
-/// Polls a future once, so that it takes its place in the queue, and leaves the rest to a task.
-pub(crate) async fn enqueue<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
-    let mut future = Box::pin(future);
-    assert!(futures_util::future::poll_immediate(&mut future).await.is_none(), "it did not have to wait");
-    tokio::spawn(future)
 }

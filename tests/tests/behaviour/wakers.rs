@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use zklock_runtime::{ErrorKind, LockError, LockGuard};
+use zklock_tests::{enqueue, kind};
 
-use crate::store::{Store, enqueue, kind};
+use crate::store::Store;
 
 on_both_stores!(
     a_waker_that_panics_does_not_keep_its_siblings_from_being_woken,

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use futures_util::future::{poll_immediate, try_join_all};
 use zklock_runtime::{ErrorKind, Lock, Participant, Watch};
+use zklock_tests::{BRIEFLY, enqueue, kind};
 
-use crate::store::{BRIEFLY, Running, Store, enqueue, kind};
+use crate::store::{Running, Store};
 
 on_both_stores!(
     a_watch_follows_every_kind_of_lock_from_before_its_directory_exists,

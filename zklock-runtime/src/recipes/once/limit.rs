@@ -51,7 +51,7 @@ mod tests {
     use crate::messages::Request;
     use crate::names::mark::MARKS;
 
-    /// The test of a real server is in `tests/tests/marks/limit.rs`. This one fills the tree directly, which is quick.
+    /// The test of a real server is in `tests/tests/server/marks/limit.rs`. This one fills the tree directly, which is quick.
     #[tokio::test]
     async fn the_in_process_store_has_the_same_limit() {
         let (memory, config) = (Memory::new(), ClientConfig::in_process("test"));

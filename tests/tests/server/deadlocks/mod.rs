@@ -1,0 +1,4 @@
+//! Deadlock detection on real servers.
+
+mod faults;
+mod overload;
