@@ -133,7 +133,8 @@ use crate::options::Options;
 /// # Errors
 ///
 /// Without `on_lock_error` the fn must return `Result<T, E>` where `E: From<LockError>`. After `Lost` or `Overrun` the
-/// body may have run, in part or whole, so do not retry blindly: `any_body_started()` tells whether anything was done.
+/// body may have run, in part or whole, so do not retry blindly. Invite a retry only from `on_lock_error`, and only
+/// if `body_started()` is false: an error that has come up through `?` says nothing of what was done before it.
 #[proc_macro_attribute]
 pub fn distributed_lock(arguments: proc_macro::TokenStream, item: proc_macro::TokenStream) -> proc_macro::TokenStream {
     transform(arguments.into(), item.into()).into()

@@ -7,7 +7,6 @@ use std::time::Duration;
 use crate::api::Lock;
 use crate::backend::memory::Memory;
 use crate::backend::zookeeper::Ensemble;
-use crate::chain::note_enclosing_body;
 use crate::config::{Config, Target};
 use crate::engine::ConnectionStates;
 use crate::engine::driver;
@@ -150,7 +149,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn locks_under(&self, path: &str) -> Result<Vec<LockStatus>, LockError> {
-        inspect::locks_under(&self.0, path).await.map_err(note_enclosing_body)
+        inspect::locks_under(&self.0, path).await
     }
 
     /// The [mark](crate::Once) of every path at or below `path` (`"/"` for all) that has one, by path.
@@ -161,8 +160,7 @@ impl Client {
     ///
     /// `InvalidPath`, `Unavailable`, or `Denied` if the directory of marks is hidden.
     pub async fn marks_under(&self, path: &str) -> Result<Vec<Result<MarkStatus, LockError>>, LockError> {
-        let marks = self.list_marks(path).await?.read().await.map_err(note_enclosing_body)?;
-        Ok(marks.into_iter().map(|mark| mark.map_err(note_enclosing_body)).collect())
+        self.list_marks(path).await?.read().await
     }
 
     /// The paths at or below `path` (`"/"` for all) that have a [mark](crate::Once), without reading those marks.
@@ -171,7 +169,7 @@ impl Client {
     ///
     /// As [`marks_under`](Self::marks_under).
     pub async fn list_marks(&self, path: &str) -> Result<MarkList, LockError> {
-        MarkList::new(self.0.clone(), path).await.map_err(note_enclosing_body)
+        MarkList::new(self.0.clone(), path).await
     }
 
     /// [`locks_under`](Self::locks_under) as a stream, in the way of [`Lock::watch`].
@@ -189,7 +187,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn watch_under(&self, path: &str) -> Watch<Vec<LockStatus>> {
-        inspect::watch_under(self.0.clone(), path).with_errors_changed(note_enclosing_body)
+        inspect::watch_under(self.0.clone(), path)
     }
 
     /// The deadlocks in which a holder of one of these locks takes part, in any process.
@@ -213,7 +211,7 @@ impl Client {
     /// ```
     pub async fn rings(&self, locks: &[LockStatus]) -> Result<Vec<Ring>, LockError> {
         let dirs = locks.iter().map(|lock| self.0.locate(&lock.path, "")).collect();
-        deadlock::cycles_through(&self.0, dirs).await.map_err(note_enclosing_body)
+        deadlock::cycles_through(&self.0, dirs).await
     }
 
     /// The connection's states from now on, starting with the current one if it has ever connected.
@@ -250,10 +248,6 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn check(&self) -> Result<Health, LockError> {
-        self.prove_quorum().await.map_err(note_enclosing_body)
-    }
-
-    async fn prove_quorum(&self) -> Result<Health, LockError> {
         let engine = &self.0.engine;
         let deadline = engine.clock.now() + engine.connect_timeout;
         // This request connects. It is limited to `connect_timeout`, and its error says why no server answered.
@@ -322,7 +316,7 @@ impl Client {
                 "client `{}` still holds or is releasing a lock after {deadline:?}; end its bodies and guards first",
                 self.name()
             );
-            note_enclosing_body(LockError::new(ErrorKind::Timeout, message))
+            LockError::new(ErrorKind::Timeout, message)
         })
     }
 }

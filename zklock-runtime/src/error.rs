@@ -15,8 +15,8 @@ pub enum ErrorKind {
     Lost,
     /// The body ran past `hold_at_most`. It may have run in part or whole: do not retry blindly.
     Overrun,
-    /// The call chain already holds this path in a way that the call cannot re-enter, or the call was in a ring of
-    /// nested waits without a timeout and was chosen to end it.
+    /// The call chain already holds this path in a way that the call cannot re-enter, or the call was in a deadlock
+    /// and was chosen to end it.
     WouldDeadlock,
     /// The path cannot name a lock.
     InvalidPath,
@@ -36,21 +36,24 @@ pub enum ErrorKind {
 
 /// A failed lock call. Its message says what happened, to which path, and what to do.
 ///
-/// # Examples
+/// # Retrying
+///
+/// Only a fn's own `on_lock_error` can know that a retry is safe, because it sees no other fn's errors. An error that has
+/// come up through `?` says nothing of what its callers did before, such as charging a card, so never call it retryable.
 ///
 /// ```
-/// use zklock_runtime::{ErrorKind, LockError};
+/// use zklock_runtime::{LockError, distributed_lock};
 ///
-/// fn http_status(error: &LockError) -> u16 {
-///     match error.kind() {
-///         _ if error.any_body_started() => 500, // Some work may have been done: a retry is not safe.
-///         ErrorKind::Timeout => 409,
-///         _ => 503,
-///     }
+/// fn http_status(error: LockError) -> u16 {
+///     if error.body_started() { 500 } else { 503 }
+/// }
+///
+/// #[distributed_lock(path = "/accounts/<id>", timeout = "5s", on_lock_error = http_status)]
+/// async fn handle_withdrawal(id: u64) -> u16 {
+///     204
 /// }
 /// ```
-#[derive(Clone, thiserror::Error)]
-#[error("{0}")]
+#[derive(Clone)]
 pub struct LockError(Arc<Details>);
 
 #[derive(Clone)]
@@ -59,15 +62,13 @@ struct Details {
     path: String,
     message: String,
     body_started: bool,
-    /// The path of the innermost locked body around the call.
-    inside: Option<String>,
     holder: Option<String>,
 }
 
 impl LockError {
     pub(crate) fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
         let message = printable(message.as_ref());
-        Self(Arc::new(Details { kind, path: String::new(), message, body_started: false, inside: None, holder: None }))
+        Self(Arc::new(Details { kind, path: String::new(), message, body_started: false, holder: None }))
     }
 
     pub(crate) fn at(mut self, path: &str) -> Self {
@@ -83,14 +84,6 @@ impl LockError {
 
     pub(crate) fn with_body_started(mut self, started: bool) -> Self {
         Arc::make_mut(&mut self.0).body_started = started;
-        self
-    }
-
-    /// Notes that the call was made in the body of the lock at `path`, unless a body further in has been noted.
-    pub(crate) fn inside(mut self, path: &str) -> Self {
-        if self.0.inside.is_none() {
-            Arc::make_mut(&mut self.0).inside = Some(printable(path));
-        }
         self
     }
 
@@ -111,20 +104,9 @@ impl LockError {
 
     /// Whether this call's own body had begun. If so, some or all of its effects may have happened.
     ///
-    /// An error that has come up through `?` may be that of a nested call. Ask
-    /// [`any_body_started`](Self::any_body_started) before you conclude that nothing was done.
+    /// It speaks of that body alone, so false allows a [retry](Self#retrying) only in the fn's own `on_lock_error`.
     pub fn body_started(&self) -> bool {
         self.0.body_started
-    }
-
-    /// Whether this call's body, or a locked body around it, had begun. If not, nothing was done under a lock.
-    ///
-    /// A body that charges a card and then fails to get a second lock passes up an error whose
-    /// [`body_started`](Self::body_started) is false. This is true for it.
-    ///
-    /// "Around" follows the call chain, which a spawned task joins only through [`scope`](crate::HeldLock::scope).
-    pub fn any_body_started(&self) -> bool {
-        self.0.body_started || self.0.inside.is_some()
     }
 
     /// The identity of the holder that was in the way, for a `Timeout`, where it is known.
@@ -135,23 +117,20 @@ impl LockError {
     }
 }
 
-impl fmt::Display for Details {
+impl fmt::Display for LockError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.path.is_empty() {
-            write!(f, "lock {}: ", self.path)?;
+        if !self.0.path.is_empty() {
+            write!(f, "lock {}: ", self.0.path)?;
         }
-        f.write_str(&self.message)?;
-        if let Some(outer) = &self.inside {
-            write!(f, "; this was inside the body of lock {outer}")?;
-        }
-        if self.body_started {
+        f.write_str(&self.0.message)?;
+        if self.0.body_started {
             f.write_str("; the body may have run in part or whole, so check its effects before a retry")?;
-        } else if self.inside.is_some() {
-            f.write_str(", so check that body's effects before a retry")?;
         }
         Ok(())
     }
 }
+
+impl std::error::Error for LockError {}
 
 impl fmt::Debug for LockError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -160,7 +139,6 @@ impl fmt::Debug for LockError {
             .field("path", &self.0.path)
             .field("message", &self.0.message)
             .field("body_started", &self.0.body_started)
-            .field("inside", &self.0.inside)
             .finish()
     }
 }

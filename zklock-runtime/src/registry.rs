@@ -8,7 +8,6 @@ use std::time::Duration;
 use futures_util::future::{join, join_all};
 use once_cell::sync::OnceCell;
 
-use crate::chain::note_enclosing_body;
 use crate::client::Client;
 use crate::config::Config;
 use crate::engine::shut_down;
@@ -83,10 +82,6 @@ pub fn init_from_file(path: impl AsRef<Path>) -> Result<(), LockError> {
 /// # Ok(()) }
 /// ```
 pub fn client(name: &str) -> Result<Client, LockError> {
-    find_client(name).map_err(note_enclosing_body)
-}
-
-fn find_client(name: &str) -> Result<Client, LockError> {
     #[cfg(feature = "testing")]
     match crate::recipes::testing::stand_in() {
         Some(client) => return Ok(client),

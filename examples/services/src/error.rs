@@ -33,7 +33,7 @@ impl IntoResponse for ApiError {
             Self::Fenced(_) => (StatusCode::SERVICE_UNAVAILABLE, self.to_string()),
             // A lock error names hosts and holders, which is for the log and not for callers. It may have come
             // from a nested lock through `?`, so `body_started()` alone would not show that nothing was done.
-            Self::Lock(error) if !error.any_body_started() => {
+            Self::Lock(error) if !error.body_started() => {
                 (StatusCode::SERVICE_UNAVAILABLE, "nothing was changed; try again".into())
             }
             Self::Lock(_) | Self::Database(_) | Self::Pool(_) => {

@@ -36,7 +36,7 @@ pub struct ShipReply {
 /// `Status` is not ours to give a `From<LockError>`, so `on_lock_error` converts.
 fn to_status<T>(error: LockError) -> Result<T, Status> {
     // gRPC clients retry `Unavailable`, which is safe only if no body has started.
-    Err(Status::new(if error.any_body_started() { Code::Unknown } else { Code::Unavailable }, error.to_string()))
+    Err(Status::new(if error.body_started() { Code::Unknown } else { Code::Unavailable }, error.to_string()))
 }
 
 /// An order is shipped as soon as there is a parcel for it.

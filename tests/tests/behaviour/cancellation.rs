@@ -196,5 +196,5 @@ async fn without_a_runtime_the_call_is_refused(store: &Store) {
     });
     let error = std::thread::spawn(|| call.now_or_never()).join().unwrap().unwrap().unwrap_err();
     assert!(error.kind() == ErrorKind::Config && error.to_string().contains("tokio runtime"), "{error}");
-    assert!(!error.any_body_started() && is_dropped.try_recv().is_ok());
+    assert!(!error.body_started() && is_dropped.try_recv().is_ok());
 }

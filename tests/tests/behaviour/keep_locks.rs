@@ -96,8 +96,8 @@ async fn a_call_that_fails_keeps_nothing_and_says_what_has_run(store: &Store) {
         token(&store.ours()).await;
         [before, list.run(async {}).await.unwrap_err()]
     });
-    let errors = kept.await.unwrap().map(|error| (error.kind(), error.any_body_started()));
-    assert_eq!(errors, [(ErrorKind::Timeout, false), (ErrorKind::Timeout, true)]);
+    let errors = kept.await.unwrap().map(|error| (error.kind(), error.body_started()));
+    assert_eq!(errors, [(ErrorKind::Timeout, false); 2]);
 }
 
 async fn the_rules_of_reentry_apply_to_a_second_call(store: &Store) {

@@ -8,10 +8,8 @@ use zklock_tests::{BRIEFLY, enqueue, kind};
 use crate::store::{Running, Store};
 
 on_both_stores!(
-    a_nested_timeout_that_is_passed_up_says_that_work_was_done,
-    every_kind_of_error_from_inside_a_body_says_so,
-    an_error_outside_any_body_says_that_nothing_was_done,
-    a_nested_call_that_fails_in_another_task_still_says_so,
+    a_nested_timeout_that_is_passed_up_speaks_of_its_own_call_alone,
+    an_error_outside_body_says_that_nothing_was_done,
     a_running_body_takes_further_locks_during_a_shutdown,
     a_nested_call_that_is_waiting_outlasts_the_start_of_a_shutdown,
     a_call_that_waits_for_its_own_process_is_told_of_scope,
@@ -29,62 +27,29 @@ async fn charge_and_book(root: &str, wait: Duration) -> Result<(), LockError> {
     Ok(())
 }
 
-async fn a_nested_timeout_that_is_passed_up_says_that_work_was_done(store: &Store) {
+async fn a_nested_timeout_that_is_passed_up_speaks_of_its_own_call_alone(store: &Store) {
     let _busy = store.rival.lock(store.below("ledger")).acquire().await.unwrap();
     for wait in [Duration::ZERO, Duration::from_secs(2)] {
         let error = charge_and_book(&store.path[1..], wait).await.unwrap_err();
         assert_eq!((error.kind(), error.path()), (ErrorKind::Timeout, &*store.below("ledger")));
-        assert!(error.any_body_started() && !error.body_started());
-        assert!(error.to_string().contains(&format!("inside the body of lock {}", store.below("card"))), "{error}");
+        assert!(!error.body_started());
         assert_eq!(error.holder(), Some("TestStore::hold"));
     }
 }
 
-async fn every_kind_of_error_from_inside_a_body_says_so(store: &Store) {
-    let busy = store.rival.lock(store.below("busy")).acquire().await.unwrap();
-    let errors = store.ours().run(async {
-        [
-            store.client.lock(busy.path()).try_acquire().await.unwrap_err(),
-            store.client.lock("no slash").run(async {}).await.unwrap_err(),
-            store.client.lock("no slash").participants().await.unwrap_err(),
-            store.client.lock("no slash").revoke().await.unwrap_err(),
-            store.client.locks_under("no slash").await.unwrap_err(),
-            store.client.marks_under("no slash").await.unwrap_err(),
-            store.ours().read().run(async {}).await.unwrap_err(),
-            store.ours().batched().run_confirmed(async {}).await.unwrap_err(),
-        ]
-    });
-    for error in errors.await.unwrap() {
-        assert!(error.any_body_started() && !error.body_started(), "{error}");
-    }
-}
-
-async fn an_error_outside_any_body_says_that_nothing_was_done(store: &Store) {
+async fn an_error_outside_body_says_that_nothing_was_done(store: &Store) {
     let guard = store.theirs().acquire().await.unwrap();
     let timeout = store.ours().try_acquire().await.unwrap_err();
     store.lose(&store.path).await;
     guard.lost().await;
     for error in [timeout, guard.scope(async {}).await.unwrap_err()] {
-        assert!(!error.any_body_started() && !error.to_string().contains("inside"), "{error}");
+        assert!(!error.body_started(), "{error}");
     }
 
     let running = Running::under(store.ours()).await;
     store.lose(&store.path).await;
     let lost = running.stopped().await;
-    assert!(lost.any_body_started() && lost.holder().is_none());
-}
-
-async fn a_nested_call_that_fails_in_another_task_still_says_so(store: &Store) {
-    let busy = store.rival.lock(store.below("busy")).acquire().await.unwrap();
-    let inner = store.client.lock(busy.path()).timeout(Duration::from_secs(2));
-    let tasks = store.ours().run(async {
-        let scoped = tokio::spawn(current().unwrap().scope(inner.run(async {})));
-        (scoped, enqueue(inner.run(async {})).await)
-    });
-    let (scoped, moved) = tasks.await.unwrap();
-    for outcome in [scoped.await.unwrap().unwrap(), moved.await.unwrap()] {
-        assert!(outcome.unwrap_err().any_body_started());
-    }
+    assert!(lost.body_started() && lost.holder().is_none());
 }
 
 async fn a_running_body_takes_further_locks_during_a_shutdown(store: &Store) {

@@ -41,7 +41,7 @@ async fn only_a_higher_number_runs(store: &Store) {
     assert_eq!(attempt(store.ours().once(5_u8)).await, Ok(Some(5)));
     assert_eq!(attempt(store.theirs().once(4)).await, DONE);
     let error = store.theirs().once(5).run(async {}).await.unwrap_err();
-    assert_eq!((error.kind(), error.path(), error.any_body_started()), (ErrorKind::AlreadyDone, &*store.path, false));
+    assert_eq!((error.kind(), error.path(), error.body_started()), (ErrorKind::AlreadyDone, &*store.path, false));
     assert!(error.to_string().contains("\"the code under test\" set the mark to 5"), "{error}");
     assert_eq!(attempt(store.theirs().once(6_usize)).await, Ok(Some(6)));
     assert_eq!(attempt(store.client.lock(store.below("other")).once(1)).await, Ok(Some(1)));
@@ -159,10 +159,7 @@ async fn a_holder_can_run_once_inside_its_lock_but_not_inside_a_run(store: &Stor
         assert_eq!(attempt(store.client.lock(store.below("step")).once(9)).await, Ok(Some(9)));
         assert_eq!(kind(store.ours().set_mark(Some(9)).await), ErrorKind::WouldDeadlock);
         let error = store.ours().once(3).run(async {}).await.unwrap_err();
-        assert_eq!(
-            (error.kind(), error.body_started(), error.any_body_started()),
-            (ErrorKind::WouldDeadlock, false, true)
-        );
+        assert_eq!((error.kind(), error.body_started()), (ErrorKind::WouldDeadlock, false));
     });
     outer.boxed().await.unwrap();
 }

@@ -22,8 +22,6 @@ use std::convert::identity;
 use std::future::ready;
 use std::pin::Pin;
 
-use futures_util::TryFutureExt;
-
 use self::attempt::Attempt;
 pub(crate) use self::options::{LockOptions, Reentry};
 use crate::chain::{CallContext, Guard, Hold, PathHold};
@@ -49,21 +47,20 @@ pub(crate) fn acquire(mut options: LockOptions) -> impl Future<Output = Result<G
 fn wait_for_guard(mut options: LockOptions) -> BoxedWait<Guard> {
     let context = CallContext::current();
     let (kept, chain) = (context.open_kept_locks(), context.chain.clone());
-    let note_enclosing_body = move |error| context.note_enclosing_body(error);
     let client = match options.client.clone() {
         Ok(client) => client,
-        Err(error) => return Box::pin(ready(Err(note_enclosing_body(error.at(options.first_path()))))),
+        Err(error) => return Box::pin(ready(Err(error.at(options.first_path())))),
     };
     let deadline = options.deadline(&client);
     let Some(kept) = kept else {
-        return Attempt::new(client, options, chain).run(deadline, note_enclosing_body);
+        return Attempt::new(client, options, chain).run(deadline, identity);
     };
     let keep_and_reenter = async move {
         let chain = keep::take_for_keeping(&kept, &client, &mut options, chain, deadline).await?;
         drop(kept);
         Attempt::new(client, options, chain).run(deadline, identity).await
     };
-    Box::pin(keep_and_reenter.map_err(note_enclosing_body))
+    Box::pin(keep_and_reenter)
 }
 
 /// The plain re-entry, which needs no waiting: one path, the same kind, and no sibling in the way.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::chain::{CallOptions, HeldPath, PerPath, note_enclosing_body};
+use crate::chain::{CallOptions, HeldPath, PerPath};
 use crate::engine::Handle;
 use crate::error::{ErrorKind, LockError};
 use crate::names::{Kind, check_identity};
@@ -111,7 +111,7 @@ impl LockOptions {
     /// The error with which the call fails, before it asks for any lock, if its options have this problem.
     pub(crate) fn refusal(&self, problem: &str) -> LockError {
         let error = self.client.as_ref().err().cloned().unwrap_or_else(|| LockError::new(ErrorKind::Config, problem));
-        note_enclosing_body(error.at(self.first_path()))
+        error.at(self.first_path())
     }
 
     /// Checks the paths, and the options against each other.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use futures_util::TryFutureExt;
 
-use crate::chain::{Call, CallContext, HeldPath, Hold, note_enclosing_body};
+use crate::chain::{Call, CallContext, HeldPath, Hold};
 use crate::error::{ErrorKind, LockError};
 use crate::names::FencingToken;
 use crate::run::{self, BodyGuard, Finished, Locked};
@@ -240,8 +240,7 @@ impl HeldLock {
     fn join(&self, method: &str) -> Result<BodyGuard, LockError> {
         let Some(hold) = self.hold.upgrade() else {
             let message = format!("its holder had ended; call `{method}` while the lock is held");
-            let error = note_enclosing_body(LockError::new(ErrorKind::Lost, message).at(self.path()));
-            return Err(if self.call.options.is_guard { error } else { error.inside(self.path()) });
+            return Err(LockError::new(ErrorKind::Lost, message).at(self.path()));
         };
         Ok(BodyGuard::scope(hold))
     }

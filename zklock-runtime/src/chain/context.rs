@@ -7,7 +7,6 @@ use std::sync::{Arc, Weak};
 use super::hold::Chain;
 use super::kept::KeptLocks;
 use super::running_bodies::RunningBodies;
-use crate::error::LockError;
 
 /// What is around the code that is being polled.
 #[derive(Clone, Default)]
@@ -69,18 +68,4 @@ impl CallContext {
         let _restore = Restore(CURRENT.with_borrow_mut(|current| current.replace(entered)));
         poll()
     }
-
-    /// Records in `error` that it arose inside a locked body, or after one whose lock is kept.
-    pub(crate) fn note_enclosing_body(&self, error: LockError) -> LockError {
-        let innermost = self.chain.as_ref().map(|hold| hold.call.clone());
-        match innermost.or_else(|| self.kept.upgrade()?.first_call()) {
-            Some(call) => error.inside(call.first_path()),
-            None => error,
-        }
-    }
-}
-
-/// [`CallContext::note_enclosing_body`] for the present context.
-pub(crate) fn note_enclosing_body(error: LockError) -> LockError {
-    CallContext::current().note_enclosing_body(error)
 }

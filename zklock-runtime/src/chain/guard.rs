@@ -48,11 +48,7 @@ impl Guard {
 
     /// Records in `error` whether the body had started, and which body is around it.
     pub(crate) fn note_what_has_run(&self, error: LockError) -> LockError {
-        let error = error.with_body_started(self.progress != Progress::NotStarted);
-        match &self.call().outer {
-            Some(outer) => error.inside(outer.first_path()),
-            None => error,
-        }
+        error.with_body_started(self.progress != Progress::NotStarted)
     }
 
     /// Releases, and makes `error` the outcome of the call. It is for an error that comes before or after the body.

@@ -33,7 +33,7 @@ use std::sync::Arc;
 
 pub use self::call::OnLost;
 pub(crate) use self::call::{Call, CallOptions};
-pub(crate) use self::context::{CallContext, note_enclosing_body};
+pub(crate) use self::context::CallContext;
 pub(crate) use self::guard::{Guard, Progress};
 pub(crate) use self::held_path::HeldPath;
 pub(crate) use self::hold::{Chain, Hold, PathHold};

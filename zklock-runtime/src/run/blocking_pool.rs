@@ -10,7 +10,7 @@ use tracing::Span;
 use super::blocking::block_on;
 use super::body_guard::BodyGuard;
 use super::locked::{Finished, Locked};
-use crate::chain::{Call, note_enclosing_body};
+use crate::chain::Call;
 use crate::error::{ErrorKind, LockError};
 use crate::signal::{self, lock};
 
@@ -67,7 +67,7 @@ where
         Ok((run, withdrawal))
     });
     async move {
-        let (run, withdrawal) = tasks.map_err(note_enclosing_body)?;
+        let (run, withdrawal) = tasks?;
         let outcome = match run.await {
             Ok(Some(outcome)) => Some(outcome),
             Ok(None) => withdrawal.await.ok().flatten().map(Err),
@@ -77,6 +77,6 @@ where
             let message = "the runtime ended before the closure of `spawn_blocking` began";
             Err(LockError::new(ErrorKind::Shutdown, message).at(owner.first_path()))
         };
-        outcome.unwrap_or_else(never_began).map_err(note_enclosing_body)
+        outcome.unwrap_or_else(never_began)
     }
 }

@@ -27,7 +27,7 @@ enum Role {
     /// The body of the call that has taken the locks.
     Body,
     /// A scoped future. `in_body` is false if only a `LockGuard` is around it.
-    Scope { in_body: bool },
+    Scope,
 }
 
 impl BodyGuard {
@@ -39,19 +39,15 @@ impl BodyGuard {
     /// A share in the locks of `hold`, and in those of the chain that is running.
     pub(crate) fn scope(hold: Arc<Hold>) -> Self {
         let CallContext { chain: caller, kept, .. } = CallContext::current();
-        let in_body = caller.is_some() || !hold.call.options.is_guard || hold.outer().is_some();
         let lock_delay = hold.call.lock_delay();
         let mut guard = Guard::new(hold.joined_to(caller), None);
         guard.least_delay = lock_delay;
-        Self { role: Role::Scope { in_body }, kept, ..Self::new(guard) }
+        Self { role: Role::Scope, kept, ..Self::new(guard) }
     }
 
     /// Records in `error` whether the body had started, and which body is around it.
     pub(super) fn note_what_has_run(&self, error: LockError) -> LockError {
-        self.guard.note_what_has_run(match self.role {
-            Role::Scope { in_body: true } => error.inside(self.guard.call().first_path()),
-            Role::Scope { in_body: false } | Role::Body => error,
-        })
+        self.guard.note_what_has_run(error)
     }
 
     /// Logs nothing: a subscriber may block, and the body has to be dropped first.

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 
 use super::IsFailure;
-use crate::chain::{CallContext, note_enclosing_body};
+use crate::chain::CallContext;
 use crate::error::LockError;
 
 /// The locks under which a body runs. An error from either check means that the body has to be dropped.
@@ -102,7 +102,7 @@ where
         match (outcome, this.phase.project_replace(Phase::Done)) {
             (Ok(value), OwnedPhase::Running { locks }) => Poll::Ready(Ok(Finished { value, locks })),
             (Ok(_), _) => unreachable!("a body is polled only while its phase is `Running`"),
-            (Err(error), _) => Poll::Ready(Err(note_enclosing_body(error))),
+            (Err(error), _) => Poll::Ready(Err(error)),
         }
     }
 }

@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tracing::{Instrument, Span};
 
-use crate::chain::{CallContext, RunningBodies, note_enclosing_body};
+use crate::chain::{CallContext, RunningBodies};
 use crate::engine::telemetry;
 use crate::error::{ErrorKind, LockError};
 use crate::signal::Listener;
@@ -30,7 +30,7 @@ where
     async move {
         if Handle::try_current().is_err() {
             let problem = "a body that outlives its caller needs a task to go on in; make the call in a tokio runtime";
-            return Err(note_enclosing_body(LockError::new(ErrorKind::Config, problem).at(&path.unwrap_or_default())));
+            return Err(LockError::new(ErrorKind::Config, problem).at(&path.unwrap_or_default()));
         }
         (&mut call).await
     }

@@ -185,7 +185,6 @@ impl Application {
             _ => lock.run(body).await,
         };
         let Err(error) = result else { return };
-        assert_eq!(error.any_body_started(), error.body_started() || shape == Shape::Nested, "{error}");
         let has_outages = self.level >= FaultLevel::Outages;
         let waited = self.runtime.clock.now().since(start);
         let is_on_time = |limit| limit == waited || (limit < waited && self.was_paused(&call));

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::api::Lock;
-use crate::chain::note_enclosing_body;
 use crate::engine::Handle;
 use crate::error::{ErrorKind, LockError};
 use crate::recipes::inspect::{self, Participant, Watch};
@@ -29,7 +28,7 @@ impl Lock {
         let client = self.checked_client()?;
         let mut all = Vec::new();
         for path in &self.distinct_paths() {
-            all.extend(inspect::participants(&client, path).await.map_err(note_enclosing_body)?);
+            all.extend(inspect::participants(&client, path).await?);
         }
         Ok(all)
     }
@@ -64,7 +63,7 @@ impl Lock {
         let client = self.checked_client()?;
         let mut asked = Vec::new();
         for path in &self.distinct_paths() {
-            asked.extend(inspect::revoke(&client, path).await.map_err(note_enclosing_body)?);
+            asked.extend(inspect::revoke(&client, path).await?);
         }
         Ok(asked)
     }
@@ -86,11 +85,10 @@ impl Lock {
     /// # Ok(()) }
     /// ```
     pub fn watch(&self) -> Watch<Vec<Participant>> {
-        let watch = match self.checked_client() {
+        match self.checked_client() {
             Ok(client) => inspect::watch_participants(client, self.distinct_paths()),
             Err(error) => Watch::failed(error),
-        };
-        watch.with_errors_changed(note_enclosing_body)
+        }
     }
 
     /// Deletes the node that has this token, be it a holder's or a waiter's. Gives whether there was one.
@@ -122,13 +120,13 @@ impl Lock {
         let path = self.0.first_path();
         if self.distinct_paths().len() > 1 {
             let problem = "nodes on different paths can share a token; call `force_release` on a lock with one path";
-            return Err(note_enclosing_body(LockError::new(ErrorKind::Config, problem).at(path)));
+            return Err(LockError::new(ErrorKind::Config, problem).at(path));
         }
-        inspect::force_release(&client, path, token.into()).await.map_err(note_enclosing_body)
+        inspect::force_release(&client, path, token.into()).await
     }
 
     pub(crate) fn checked_client(&self) -> Result<Arc<Handle>, LockError> {
-        self.0.validate().and(self.0.client.clone()).map_err(note_enclosing_body)
+        self.0.validate().and(self.0.client.clone())
     }
 
     /// Each path once, in the order written.

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{StreamExt, TryStreamExt};
 
 use super::reader::{Reader, ResponseCache};
 use crate::engine::Handle;
@@ -68,11 +68,6 @@ impl<T: Clone + PartialEq + Send + 'static> Watch<T> {
 
     pub(crate) fn failed(error: LockError) -> Self {
         Self(stream::iter([Err(error)]).boxed())
-    }
-
-    /// `change` is called in the reader's poll.
-    pub(crate) fn with_errors_changed(self, change: fn(LockError) -> LockError) -> Self {
-        Self(self.0.map_err(change).boxed())
     }
 }
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::access::MarkAccess;
 use crate::acquire::acquire;
 use crate::api::Lock;
-use crate::chain::note_enclosing_body;
 use crate::error::LockError;
 use crate::recipes::inspect;
 
@@ -58,7 +57,7 @@ impl Lock {
         // A first read without the mutex keeps this call out of the way of the jobs whose marks are recent.
         let (client, path) = (self.clone().for_mark().checked_client()?, self.0.first_path());
         let found = inspect::read_mark(&client, path.to_string()).await;
-        match found.map_err(|error| note_enclosing_body(error.at(path)))? {
+        match found.map_err(|error| error.at(path))? {
             Some(Ok(mark)) if mark.at.elapsed().is_ok_and(|elapsed| elapsed >= age) => {
                 self.change_mark(|access| access.remove_if_older(age)).await
             }

@@ -39,23 +39,11 @@ use crate::signal;
 /// use zklock_runtime::{ErrorKind, testing};
 ///
 /// assert!(testing::lock_error(ErrorKind::Lost, "/accounts/7").body_started());
-/// assert!(!testing::lock_error(ErrorKind::Denied, "/accounts/7").any_body_started());
+/// assert!(!testing::lock_error(ErrorKind::Denied, "/accounts/7").body_started());
 /// ```
 pub fn lock_error(kind: ErrorKind, path: &str) -> LockError {
     let body_started = matches!(kind, ErrorKind::Lost | ErrorKind::Overrun);
     LockError::new(kind, format!("{kind:?}, as a test has asked")).at(path).with_body_started(body_started)
-}
-
-/// [`lock_error`] for a call that was made in the body of the lock at `outer_path`.
-///
-/// ```
-/// use zklock_runtime::{ErrorKind, testing};
-///
-/// let error = testing::nested_lock_error(ErrorKind::Timeout, "/ledger", "/accounts/7");
-/// assert!(error.any_body_started() && !error.body_started());
-/// ```
-pub fn nested_lock_error(kind: ErrorKind, path: &str, outer_path: &str) -> LockError {
-    lock_error(kind, path).inside(outer_path)
 }
 
 /// An in-process store that stands in for every client name, in one test, until it is dropped.
