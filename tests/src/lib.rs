@@ -47,7 +47,7 @@ pub use four_letter::{Mode, Stats};
 pub use group::{Group, Member};
 pub use marks::store_marks;
 pub use observer::{Observer, unique_path};
-pub use peer::{Curator, CuratorBuilder, CuratorState, Kazoo, PeerLock, Pending};
+pub use peer::{Curator, CuratorBuilder, CuratorState, Kazoo, PeerLock, Pending, Zklock};
 pub use port::Port;
 pub use proxy::Proxy;
 pub use rustix::process::Signal;

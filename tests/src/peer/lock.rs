@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{Conversation, Message, Peer, Pending};
 
-/// A lock of a [`Curator`](crate::Curator) or [`Kazoo`](crate::Kazoo) peer.
+/// A lock of a [`Curator`](crate::Curator), [`Kazoo`](crate::Kazoo) or [`Zklock`](crate::Zklock) peer.
 ///
 /// It belongs to a thread of its own there, which carries out its commands in order. A command is sent when its method
 /// is called: keep the [`Pending`] to let it run in the background.
@@ -61,6 +61,24 @@ impl PeerLock {
     pub async fn revoke_requested(&self) {
         let request = || self.peer.events("revoke").into_iter().find(|event| event.values == [self.name.as_str()]);
         self.peer.wait_for("a request to revoke", request).await;
+    }
+
+    /// zklock's `once`, with an empty body. Tells whether that ran.
+    pub fn once(&self, number: i64) -> Pending<bool> {
+        self.call("once", &[&number.to_string()], |answer| answer.values == ["true"])
+    }
+
+    /// zklock's `once_per`, with an empty body. Tells whether that ran.
+    pub fn once_per(&self, period: Duration) -> Pending<bool> {
+        self.call("once-per", &[&period.as_millis().to_string()], |answer| answer.values == ["true"])
+    }
+
+    /// Has zklock take and release the mutex at `path` inside this lock, which it holds. An error is its kind's name.
+    pub fn nest(&self, path: &str, timeout: Option<Duration>) -> Pending<()> {
+        match timeout {
+            Some(timeout) => self.call("nest", &[path, &timeout.as_millis().to_string()], drop),
+            None => self.call("nest", &[path], drop),
+        }
     }
 
     fn call<T>(&self, verb: &str, arguments: &[&str], decode: fn(Message) -> T) -> Pending<T> {

@@ -1,11 +1,12 @@
-//! Other clients of the same locks, each a real process: Curator and kazoo.
+//! Other clients of the same locks, each a real process: Curator, kazoo and zklock itself.
 //!
-//! Both speak one protocol, of tab-separated lines. A command is `id verb lock arguments…`. Its answer is
+//! All speak one protocol, of tab-separated lines. A command is `id verb lock arguments…`. Its answer is
 //! `id ok|error time values…`, and an event is `event name time values…`, with times in microseconds since 1970.
 
 mod curator;
 mod kazoo;
 mod lock;
+mod zklock;
 
 use std::collections::HashMap;
 use std::pin::Pin;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant, SystemTime};
 pub use self::curator::{Curator, CuratorBuilder, CuratorState};
 pub use self::kazoo::Kazoo;
 pub use self::lock::PeerLock;
+pub use self::zklock::Zklock;
 use crate::{PATIENCE, Worker};
 
 #[derive(Clone)]
