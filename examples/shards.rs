@@ -2,11 +2,14 @@
 //!
 //! With no `ZKLOCK_CONNECT` or `ZKLOCK_CONFIG`, it plays three workers that join and leave, on the in-process store.
 
+mod stop;
+
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::sleep;
+use tracing_subscriber::filter::LevelFilter;
 use zklock_runtime::{Client, Config, LockError, current};
 
 const SHARDS: u32 = 12;
@@ -64,11 +67,11 @@ impl Drop for Listed {
 
 async fn one_worker() -> Result<(), LockError> {
     let worker = work(format!("process-{}", std::process::id()), zklock_runtime::client("default")?);
-    let interrupt = async {
-        let _ = tokio::signal::ctrl_c().await;
+    let stop = async {
+        stop::requested().await.expect("signals can be handled");
         zklock_runtime::shutdown(Duration::from_secs(15)).await
     };
-    tokio::try_join!(worker, interrupt).map(drop)
+    tokio::try_join!(stop, worker).map(drop)
 }
 
 async fn three_workers_in_process() -> Result<(), LockError> {
@@ -91,6 +94,7 @@ async fn three_workers_in_process() -> Result<(), LockError> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> std::process::ExitCode {
+    tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_writer(std::io::stderr).init();
     let has_server = ["ZKLOCK_CONNECT", "ZKLOCK_CONFIG"].iter().any(|name| std::env::var_os(name).is_some());
     let outcome = if has_server { one_worker().await } else { three_workers_in_process().await };
     if let Err(error) = outcome {

@@ -2,10 +2,13 @@
 //!
 //! Its argument is the address at which this copy could be reached. The standbys print the address of their leader.
 
+mod stop;
+
 use std::process::ExitCode;
 use std::time::Duration;
 
 use tokio::time::sleep;
+use tracing_subscriber::filter::LevelFilter;
 use zklock_runtime::{ErrorKind, LockError, distributed_lock};
 
 /// The standbys wait at the attribute. If the lock is lost, the body is dropped at the `.await` where it stands.
@@ -59,12 +62,13 @@ async fn follow_the_leader(own_address: &str) -> Result<(), LockError> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
+    tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_writer(std::io::stderr).init();
     let address = std::env::args().nth(1).unwrap_or_else(|| format!("process-{}", std::process::id()));
-    let interrupt = async {
-        let _ = tokio::signal::ctrl_c().await;
+    let stop = async {
+        stop::requested().await.expect("signals can be handled");
         zklock_runtime::shutdown(Duration::from_secs(5)).await
     };
-    if let Err(error) = tokio::try_join!(interrupt, work_or_stand_by(&address), follow_the_leader(&address)) {
+    if let Err(error) = tokio::try_join!(stop, work_or_stand_by(&address), follow_the_leader(&address)) {
         eprintln!("singleton: {error}");
         return ExitCode::FAILURE;
     }

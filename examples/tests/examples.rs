@@ -116,6 +116,17 @@ async fn a_standby_takes_over_after_a_revocation_an_interrupt_and_a_crash() {
 }
 
 #[tokio::test]
+async fn sigterm_ends_the_leaders_body_and_frees_its_lock() {
+    let connect = Server::shared().await.address() + &unique_path("singleton");
+    let mut leader = start("singleton", &connect);
+    takes_over(&mut leader).await;
+    leader.signal(Signal::TERM);
+    line_starting(&mut leader, "stepped down").await;
+    leader.wait_for_success().await;
+    assert!(client(&connect).lock("/workers/mailer").participants().await.unwrap().is_empty());
+}
+
+#[tokio::test]
 async fn the_shards_move_as_workers_join_and_leave_with_no_server() {
     let mut shards = Worker::spawn(&mut example("shards"));
     for line in ["a owns 12:", "b joins", "b owns 6:", "c joins", "c owns 4:", "a leaves", "c owns 6:", "c owns 12:"] {
@@ -125,7 +136,7 @@ async fn the_shards_move_as_workers_join_and_leave_with_no_server() {
 }
 
 #[tokio::test]
-async fn the_shards_move_between_processes_after_a_join_and_an_interrupt() {
+async fn the_shards_move_between_processes_after_a_join_and_sigterm() {
     let connect = Server::shared().await.address() + &unique_path("shards");
     let owns = async |worker: &mut Worker, count: u32| {
         line_starting(worker, &format!("process-{} owns {count}:", worker.id())).await
@@ -135,7 +146,7 @@ async fn the_shards_move_between_processes_after_a_join_and_an_interrupt() {
     let mut second = start("shards", &connect);
     assert_eq!(owns(&mut first, 6).await, " {0, 1, 2, 3, 4, 5}");
     assert_eq!(owns(&mut second, 6).await, " {6, 7, 8, 9, 10, 11}");
-    first.signal(Signal::INT);
+    first.signal(Signal::TERM);
     first.wait_for_success().await;
     owns(&mut second, 12).await;
 }

@@ -14,18 +14,25 @@
 mod database;
 mod error;
 mod routes;
+#[path = "../../stop.rs"]
+mod stop;
 
 use std::error::Error;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use self::database::Database;
 
+/// How long the running requests have to finish after a stop.
+const GRACE: Duration = Duration::from_secs(10);
+
 #[tokio::main]
 async fn main() -> ExitCode {
+    tracing_subscriber::fmt().init();
     if let Err(error) = serve().await {
         eprintln!("accounts: {error}");
         return ExitCode::FAILURE;
@@ -40,20 +47,16 @@ async fn serve() -> Result<(), Box<dyn Error>> {
     zklock_runtime::init(zklock_runtime::Config::from_env()?)?;
     let database = Database::open(url).await?;
 
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let stop = async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        println!("finishing the requests in progress");
-    };
     let listener = TcpListener::bind(address).await?;
-    println!("listening on {}", listener.local_addr()?);
-    axum::serve(listener, routes::router(database)).with_graceful_shutdown(stop).await?;
+    tracing::info!("listening on {}", listener.local_addr()?);
+    let (drain, draining) = oneshot::channel();
+    let server = axum::serve(listener, routes::router(database)).with_graceful_shutdown(async { _ = draining.await });
+    let server = tokio::spawn(server.into_future());
 
-    // Only now: a shutdown fails the requests that still wait for a lock. It waits for the bodies whose clients
-    // have hung up, which the server no longer knows of.
-    zklock_runtime::shutdown(Duration::from_secs(5)).await?;
-    Ok(())
+    stop::requested().await?;
+    _ = drain.send(());
+    // The shutdown begins at once, so that the drain does not wait for requests that are queued for a lock. It also
+    // waits for the requests whose clients have hung up, which the server no longer knows of.
+    let (released, _) = tokio::join!(zklock_runtime::shutdown(GRACE), timeout(GRACE, server));
+    Ok(released?)
 }

@@ -1,4 +1,7 @@
 //! The handlers.
+//!
+//! Each takes its locks before a database connection. Otherwise requests that wait for a lock could use up the pool,
+//! while the lock's holder waits for a connection.
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -8,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use zklock_runtime::{ShieldLayer, distributed_lock};
 
 use crate::database::{Database, Entry};
-use crate::error::ApiError;
+use crate::error::{ApiError, lock_failed};
 
 #[derive(Deserialize)]
 struct Opening {
@@ -32,7 +35,7 @@ pub(crate) fn router(database: Database) -> Router {
         .route("/accounts/{id}", get(balance).put(open_account))
         .route("/transfers", post(transfer))
         .route("/ready", get(ready))
-        // axum drops a handler whose client hangs up. Under this layer, a body that has begun ends under its locks.
+        // axum drops a handler whose client hangs up. Under this layer, a request that has got a lock runs to its end.
         .layer(ShieldLayer::new())
         .with_state(database)
 }
@@ -41,7 +44,7 @@ async fn balance(State(database): State<Database>, Path(id): Path<i64>) -> Resul
     Ok(Json(Balance { balance: database.balance(id).await? }))
 }
 
-#[distributed_lock(path = "/accounts/<id>", timeout = "5s", bind = lock)]
+#[distributed_lock(path = "/accounts/<id>", timeout = "5s", bind = lock, on_lock_error = lock_failed)]
 async fn open_account(
     State(database): State<Database>,
     Path(id): Path<i64>,
@@ -52,7 +55,12 @@ async fn open_account(
 }
 
 /// Takes both locks or neither, in an order that cannot deadlock with a transfer the other way.
-#[distributed_lock(path = ["/accounts/<order.from>", "/accounts/<order.to>"], timeout = "5s", bind = (payer, payee))]
+#[distributed_lock(
+    path = ["/accounts/<order.from>", "/accounts/<order.to>"],
+    timeout = "5s",
+    bind = (payer, payee),
+    on_lock_error = lock_failed
+)]
 async fn transfer(State(database): State<Database>, Json(order): Json<Transfer>) -> Result<StatusCode, ApiError> {
     if order.from == order.to {
         return Err(ApiError::SameAccount);
@@ -71,7 +79,10 @@ async fn transfer(State(database): State<Database>, Json(order): Json<Transfer>)
 }
 
 /// Ready means that a lock could be granted: ZooKeeper answers, and has a quorum.
-async fn ready() -> Result<&'static str, ApiError> {
-    zklock_runtime::client("default")?.check().await?;
-    Ok("ready\n")
+async fn ready() -> Result<StatusCode, ApiError> {
+    if let Err(error) = zklock_runtime::client("default")?.check().await {
+        tracing::warn!("not ready: {error}");
+        return Ok(StatusCode::SERVICE_UNAVAILABLE);
+    }
+    Ok(StatusCode::OK)
 }

@@ -9,6 +9,15 @@ pub(crate) struct Instance {
     pub(crate) http: Http,
 }
 
+/// Skips to the line of an instance's log that contains `text`, and gives the rest of that line.
+pub(crate) async fn wait_for_log(process: &mut Worker, text: &str) -> String {
+    loop {
+        if let Some((_, rest)) = process.line().await.split_once(text) {
+            return rest.to_owned();
+        }
+    }
+}
+
 /// An instance's address. Methods that give an `Option` give `None` if the connection failed.
 #[derive(Clone)]
 pub(crate) struct Http(pub(crate) String);
@@ -17,7 +26,7 @@ pub(crate) struct Http(pub(crate) String);
 pub(crate) struct Request(TcpStream);
 
 impl Http {
-    async fn begin(&self, method_and_path: &str, json: &str) -> Option<Request> {
+    pub(crate) async fn begin(&self, method_and_path: &str, json: &str) -> Option<Request> {
         let headers = "Host: localhost\r\nConnection: close\r\nContent-Type: application/json";
         let request =
             format!("{method_and_path} HTTP/1.1\r\n{headers}\r\nContent-Length: {}\r\n\r\n{json}", json.len());

@@ -1,5 +1,6 @@
-//! The axum service, as real processes on a real ZooKeeper and a real PostgreSQL.
+//! The guide's program and the accounts service, as real processes on a real ZooKeeper and a real PostgreSQL.
 
+mod guide;
 mod instance;
 mod kept_locks;
 mod lost_updates;
@@ -14,7 +15,7 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use zklock_tests::{Server, Signal, eventually, within};
 
-use self::instance::{Http, Instance};
+use self::instance::{Http, Instance, wait_for_log};
 use self::postgres::{Postgres, connect};
 use self::site::{OPENING_BALANCE, Program, Site};
 
@@ -103,21 +104,19 @@ async fn the_balances_add_up_after_hang_ups_a_freeze_and_a_crash_under_load() {
 }
 
 #[tokio::test]
-async fn sigterm_lets_a_waiting_request_finish() {
+async fn sigterm_refuses_a_waiting_request_at_once() {
     let (_postgres, site) = site("").await;
     let Instance { mut process, http } = site.start(Program::Accounts).await;
     let lock = site.locks().lock("/accounts/1");
-    let guard = lock.acquire().await.unwrap();
+    let _guard = lock.acquire().await.unwrap();
 
     let request = tokio::spawn(async move { http.open(1, 5).await });
     eventually("the request waits", || async { lock.participants().await.unwrap().len() == 2 }).await;
     process.signal(Signal::TERM);
-    process.expect("finishing the requests in progress").await;
-    guard.release().await;
-
-    assert_eq!(request.await.unwrap(), Some(201));
+    assert_eq!(request.await.unwrap(), Some(503));
+    assert!(wait_for_log(&mut process, "lock /accounts/1: ").await.contains("shut down"));
     process.wait_for_success().await;
-    assert!(lock.participants().await.unwrap().is_empty());
+    assert_eq!(lock.participants().await.unwrap().len(), 1);
 }
 
 #[tokio::test]
@@ -149,7 +148,7 @@ async fn a_read_raises_the_fence_and_is_refused_by_a_higher_one() {
     assert_eq!(http.transfer(1, 2, 5).await, Some(409));
     assert!(fence().await > before);
     site.run(&format!("UPDATE accounts SET fence = {}", i64::MAX)).await;
-    assert_eq!(http.transfer(1, 2, 5).await, Some(503));
+    assert_eq!(http.transfer(1, 2, 5).await, Some(500));
 }
 
 #[tokio::test]
@@ -167,7 +166,7 @@ async fn a_write_is_refused_once_a_later_holder_has_read() {
     obstacle.batch_execute("ROLLBACK").await.unwrap();
 
     let (status, message) = within("the answer", request.response()).await.unwrap();
-    assert!(status == 503 && message.starts_with("a later holder"), "{status} {message}");
+    assert!(status == 500 && message.starts_with("a later holder"), "{status} {message}");
     assert_eq!(site.number("SELECT count(*) FROM transfers").await, 0);
     assert!(site.is_balanced().await);
 }

@@ -7,13 +7,15 @@ use tempfile::TempDir;
 use zklock_runtime::{Client, Config};
 use zklock_tests::{ClientBuilder, Worker, eventually, unique_path};
 
-use crate::instance::{Http, Instance};
+use crate::instance::{Http, Instance, wait_for_log};
 use crate::postgres::{Postgres, connect};
 
 pub(crate) const OPENING_BALANCE: i64 = 10_000;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Program {
+    /// The listing of docs/guide.md.
+    Guide,
     /// The example itself.
     Accounts,
     /// See `careless.rs`.
@@ -37,15 +39,19 @@ impl Site {
     }
 
     pub(crate) async fn start(&self, program: Program) -> Instance {
-        let (path, options) = match program {
-            Program::Accounts => (env!("CARGO_BIN_EXE_accounts"), vec![]),
-            Program::Careless { on_cancel, fence } => (env!("CARGO_BIN_EXE_careless"), vec![on_cancel, fence]),
-            Program::Unfenced => (env!("CARGO_BIN_EXE_unfenced"), vec![]),
+        let (address, database) = ("127.0.0.1:0", &*self.database);
+        let (path, arguments) = match program {
+            Program::Guide => (env!("CARGO_BIN_EXE_guide"), vec![]),
+            Program::Accounts => (env!("CARGO_BIN_EXE_accounts"), vec![address, database]),
+            Program::Careless { on_cancel, fence } => {
+                (env!("CARGO_BIN_EXE_careless"), vec![address, database, on_cancel, fence])
+            }
+            Program::Unfenced => (env!("CARGO_BIN_EXE_unfenced"), vec![address, database]),
         };
         let mut command = Command::new(path);
-        command.args(["127.0.0.1:0", &self.database]).args(options).current_dir(&self.dir);
-        let mut process = Worker::spawn(command.env_clear());
-        let http = Http(process.line().await.strip_prefix("listening on ").unwrap().to_owned());
+        command.env_clear().env("LISTEN_ADDRESS", address).env("DATABASE_URL", database);
+        let mut process = Worker::spawn(command.args(arguments).current_dir(&self.dir));
+        let http = Http(wait_for_log(&mut process, "listening on ").await);
         Instance { process, http }
     }
 

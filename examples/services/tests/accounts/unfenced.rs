@@ -3,6 +3,9 @@
 //! Usage: `unfenced ADDRESS DATABASE`. Each route, `POST /ROUTE/{id}/{amount}`, is one way to write that. On SIGTERM
 //! the server drains and `main` returns, without a call of zklock's `shutdown`.
 
+#[path = "../../../stop.rs"]
+mod stop;
+
 use std::sync::Arc;
 
 use axum::Router;
@@ -11,7 +14,6 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use deadpool_postgres::{Manager, Pool, Transaction};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_postgres::NoTls;
 use zklock_runtime::{ErrorKind, LockError, ShieldLayer, distributed_lock, keep_locks};
 
@@ -114,8 +116,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .route("/kept-transaction/{id}/{amount}", post(kept_transaction));
     let router = routes.clone().nest("/shielded", routes.layer(ShieldLayer::new())).with_state(Arc::new(Bank { pool }));
 
-    let mut terminate = signal(SignalKind::terminate())?;
     let listener = tokio::net::TcpListener::bind(address).await?;
     println!("listening on {}", listener.local_addr()?);
-    Ok(axum::serve(listener, router).with_graceful_shutdown(async move { _ = terminate.recv().await }).await?)
+    Ok(axum::serve(listener, router).with_graceful_shutdown(async { _ = stop::requested().await }).await?)
 }
