@@ -39,7 +39,7 @@ mod wire;
 mod worker;
 
 pub use alone::in_own_process;
-pub use calls::{BRIEFLY, UNTIL_ANSWERED, enqueue, kind};
+pub use calls::{BRIEFLY, UNTIL_ANSWERED, assert_fails, assert_survives_a_reconnect, enqueue, kind, reconnect};
 pub use client::{ClientBuilder, SHORT_SESSION, default_client, patient_client, short_session_client};
 pub use ensemble::{ClientLinks, Ensemble};
 pub use files::make_hanging_file;

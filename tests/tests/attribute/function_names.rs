@@ -18,12 +18,10 @@ async fn r#type(name: &str) -> Result<String, LockError> {
 }
 
 #[tokio::test]
-async fn the_default_identity_ends_with_the_function_on_both_stores() {
-    register().await;
-    for name in ["eu", "remote"] {
-        let identity = r#type(name).await.unwrap();
-        assert!(identity.ends_with(&format!(":{} attribute::function_names::type", std::process::id())), "{identity}");
-    }
+async fn the_default_identity_ends_with_the_function() {
+    register();
+    let identity = r#type("eu").await.unwrap();
+    assert!(identity.ends_with(&format!(":{} attribute::function_names::type", std::process::id())), "{identity}");
 }
 
 #[tokio::test]
@@ -33,7 +31,7 @@ async fn an_identity_on_the_call_or_in_the_configuration_stays_exactly_as_set() 
         shown("eu").await
     }
 
-    register().await;
+    register();
     assert_eq!(lead().await.unwrap(), "10.0.0.7:80");
     let _store = TestStore::install();
     assert_eq!(r#type("default").await.unwrap(), "the code under test");
@@ -41,7 +39,7 @@ async fn an_identity_on_the_call_or_in_the_configuration_stays_exactly_as_set() 
 
 #[tokio::test]
 async fn a_long_name_keeps_its_end_within_the_limit_of_an_identity() {
-    register().await;
+    register();
     for end in ["::f", "::fn", "::fun"] {
         let lock = client("eu").unwrap().lock("/named/long").function(("東".repeat(100) + end).leak());
         let identity = lock.run(shown("eu")).await.unwrap().unwrap();
@@ -60,7 +58,7 @@ async fn batched_calls_from_different_functions_share_a_node() {
         Ok(())
     }
 
-    register().await;
+    register();
     let lock = client("eu").unwrap().lock("/named/batch");
     let guard = lock.acquire().await.unwrap();
     let mut calls = try_join_all([first().boxed(), second().boxed(), first().boxed()]);

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use zklock_runtime::ErrorKind;
-use zklock_tests::{Observer, Server, unique_path, within};
+use zklock_tests::{Observer, Server, assert_fails, assert_survives_a_reconnect, unique_path, within};
 use zookeeper_client::{Acl, Acls, AuthId, Error, Permission};
 
 use crate::digest::{PASSWORD, PASSWORD_FILE, billing, billing_observer};
 use crate::manual::example;
-use crate::setup::{Deployment, assert_denied, assert_fails, assert_survives_a_reconnect};
+use crate::setup::{Deployment, assert_denied};
 
 async fn set_acl(observer: &Observer, path: &str, acl: &[Acl]) {
     observer.client().await.set_acl(path, acl, None).await.unwrap();

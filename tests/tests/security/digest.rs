@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use zklock_runtime::ErrorKind;
-use zklock_tests::{Curator, Observer, Server, unique_path, within};
+use zklock_tests::{
+    Curator, Observer, Server, assert_fails, assert_survives_a_reconnect, reconnect, unique_path, within,
+};
 
 use crate::acl::reserve_for_billing;
 use crate::manual::example;
-use crate::setup::{Deployment, assert_denied, assert_fails, assert_survives_a_reconnect, reconnect, replace_session};
+use crate::setup::{Deployment, assert_denied, replace_session};
 
 pub(crate) const PASSWORD: &str = "digest: s3cret with spaces ";
 pub(crate) const PASSWORD_FILE: &str = "zookeeper-password";

@@ -4,13 +4,13 @@ use std::fs;
 use std::time::Duration;
 
 use zklock_runtime::{Client, ErrorKind};
-use zklock_tests::{PATIENCE, Proxy, Server, eventually, opcode, unique_path, within};
+use zklock_tests::{
+    PATIENCE, Proxy, Server, assert_fails, assert_survives_a_reconnect, eventually, opcode, unique_path, within,
+};
 
 use crate::manual::{self, example};
 use crate::realm::{Realm, in_realm};
-use crate::setup::{
-    Deployment, assert_denied, assert_fails, assert_survives_a_reconnect, assert_turned_away, replace_session,
-};
+use crate::setup::{Deployment, assert_denied, assert_turned_away, replace_session};
 
 const SERVER: &str = "zookeeper/localhost";
 /// It admits clients without a login, as the harness is when it ends a session.

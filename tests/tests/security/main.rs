@@ -1,8 +1,7 @@
-//! Logins, ACLs, TLS and name lookups, on real servers that are set up as docs/security.md says.
+//! Logins, ACLs and TLS, on real servers that are set up as docs/security.md says.
 
 mod acl;
 mod certificates;
-mod connecting;
 mod deadlocks;
 mod digest;
 #[cfg(feature = "kerberos")]
@@ -11,6 +10,7 @@ mod lookups;
 mod manual;
 #[cfg(feature = "kerberos")]
 mod realm;
+#[path = "../server/resolver.rs"]
 mod resolver;
 mod sasl;
 mod secrets;

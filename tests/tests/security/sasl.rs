@@ -6,10 +6,10 @@ use std::{env, fs};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 use zklock_runtime::{LockError, distributed_lock};
-use zklock_tests::{Server, Worker, eventually, unique_path, within};
+use zklock_tests::{Server, Worker, assert_survives_a_reconnect, eventually, unique_path, within};
 
 use crate::manual::{self, example};
-use crate::setup::{Deployment, assert_denied, assert_survives_a_reconnect, assert_turned_away, replace_session};
+use crate::setup::{Deployment, assert_denied, assert_turned_away, replace_session};
 
 pub(crate) const PASSWORD: &str = "change-me";
 

@@ -1,9 +1,9 @@
 //! No secret shows in `Debug` output, errors or logs.
 
 use zklock_runtime::{Config, ErrorKind};
-use zklock_tests::{Proxy, Server, Trace, unique_path};
+use zklock_tests::{Proxy, Server, Trace, assert_fails, assert_survives_a_reconnect, unique_path};
 
-use crate::setup::{Deployment, assert_denied, assert_fails, assert_survives_a_reconnect};
+use crate::setup::{Deployment, assert_denied};
 use crate::{digest, sasl, tls};
 
 /// Checks `shown`, and all that any crate has logged down to trace level, for the secrets as text and as bytes.

@@ -1,14 +1,13 @@
 //! A client's files on disk, and what every refusal has to look like.
 
-use std::fmt::Debug;
 use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use tempfile::TempDir;
 use tracing::Level;
-use zklock_runtime::{Client, Config, ConnectionState, ErrorKind, LockError};
-use zklock_tests::{Proxy, Trace, eventually, unique_path, wait_for_state, within};
+use zklock_runtime::{Client, Config, ErrorKind};
+use zklock_tests::{Proxy, Trace, assert_fails, eventually, unique_path};
 
 /// A directory with a `zklock.toml` and the files that it names.
 pub(crate) struct Deployment(TempDir);
@@ -53,15 +52,6 @@ impl Deployment {
     }
 }
 
-pub(crate) async fn assert_fails<T: Debug>(
-    kind: ErrorKind,
-    call: impl Future<Output = Result<T, LockError>>,
-) -> LockError {
-    let error = within("a prompt error", call).await.unwrap_err();
-    assert_eq!(error.kind(), kind, "{error}");
-    error
-}
-
 /// A try, a wait of an hour and a wait without limit all fail with `Denied`. Gives the last message.
 pub(crate) async fn assert_denied(client: &Client, path: &str) -> String {
     let (lock, mut message) = (client.lock(path), String::new());
@@ -81,26 +71,6 @@ pub(crate) async fn assert_turned_away(client: &Client, proxy: &Proxy) -> String
     tokio::time::sleep(Duration::from_millis(1500)).await;
     assert_eq!(proxy.accepted_connections(), dials, "the client goes on dialling");
     message
-}
-
-/// Resets the connection, and waits until the client has its session back.
-pub(crate) async fn reconnect(client: &Client, proxy: &Proxy) {
-    let mut states = client.states();
-    within("the present state", states.next()).await;
-    proxy.reset();
-    wait_for_state(&mut states, ConnectionState::Reconnected).await;
-}
-
-/// A holder keeps its lock across a reconnect, and can then release it and take it again.
-pub(crate) async fn assert_survives_a_reconnect(client: &Client, proxy: &Proxy, path: &str) {
-    let lock = client.lock(path);
-    let guard = within("the lock", lock.acquire()).await.unwrap();
-    reconnect(client, proxy).await;
-    assert_eq!(lock.participants().await.unwrap()[0].token, guard.token());
-    assert!(guard.is_held());
-    within("the release", guard.release()).await;
-    assert!(lock.participants().await.unwrap().is_empty());
-    within("the lock again", lock.run_confirmed(async {})).await.unwrap();
 }
 
 /// Ends the client's session, and waits until it has another.

@@ -4,9 +4,9 @@ use std::fs;
 use std::time::Duration;
 
 use zklock_runtime::ErrorKind;
-use zklock_tests::{Server, make_hanging_file, unique_path, within};
+use zklock_tests::{Server, assert_fails, make_hanging_file, unique_path, within};
 
-use crate::setup::{Deployment, assert_fails};
+use crate::setup::Deployment;
 
 /// A client whose password file is a pipe, and that gives a read 1.6 s at most.
 async fn with_hanging_password() -> Deployment {

@@ -9,11 +9,14 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 use zklock_runtime::{Config, ErrorKind};
-use zklock_tests::{Proxy, Server, Worker, eventually, make_hanging_file, unique_path, within};
+use zklock_tests::{
+    Proxy, Server, Worker, assert_fails, assert_survives_a_reconnect, eventually, make_hanging_file, unique_path,
+    within,
+};
 
 use crate::certificates::{Authority, Identity};
 use crate::manual::{self, example};
-use crate::setup::{Deployment, assert_denied, assert_fails, assert_survives_a_reconnect, assert_turned_away};
+use crate::setup::{Deployment, assert_denied, assert_turned_away};
 
 pub(crate) const SERVER_ONLY: &str = "TLS";
 const MUTUAL: &str = "Client certificates";

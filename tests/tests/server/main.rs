@@ -2,7 +2,9 @@
 //! requests and nodes behind each feature.
 
 mod application_code;
+mod attribute;
 mod caller;
+mod connecting;
 mod deadlines;
 mod deadlocks;
 mod dropped_watch;
@@ -14,6 +16,7 @@ mod leftovers;
 mod library_thread;
 mod limits;
 mod load;
+mod lookups;
 mod lost_create;
 mod marks;
 mod nagle;
@@ -23,6 +26,7 @@ mod processes;
 mod recovery;
 mod release;
 mod requests;
+mod resolver;
 mod share;
 mod shutdown;
 mod slow_link;

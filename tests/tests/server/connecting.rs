@@ -6,9 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use zklock_runtime::{ConnectionState, ErrorKind};
-use zklock_tests::{ClientBuilder, Server, eventually, opcode, unique_path, wait_for_state, within};
-
-use crate::setup::{Deployment, assert_fails};
+use zklock_tests::{ClientBuilder, Server, assert_fails, eventually, opcode, unique_path, wait_for_state, within};
 
 /// Where the session id stands in a client's handshake: after the version, the last zxid and the timeout.
 const SESSION_ID: Range<usize> = 16..24;
@@ -41,7 +39,7 @@ async fn a_holder_whose_server_answers_with_another_session_has_lost_its_lock() 
     let (server, path) = (Server::shared().await, unique_path("session"));
     let proxy = server.proxy();
     let relay = relay_that_forgets_sessions(proxy.address()).await;
-    let client = Deployment::with_keys("session_timeout = \"8s\"", &relay).client();
+    let client = ClientBuilder::new(&relay).patient().set("session_timeout", "8s").build();
     let guard = within("the lock", client.lock(&path).acquire()).await.unwrap();
     let mut states = client.states();
     within("the present state", states.next()).await;

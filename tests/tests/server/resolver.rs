@@ -1,4 +1,4 @@
-//! Host names whose lookups a test controls.
+//! Host names whose lookups a test controls. The suite `security` includes this file too.
 //!
 //! This test program defines `getaddrinfo` itself, so zklock and the client crate both call this one. It answers names
 //! under `DOMAIN` from a table, and no name server hears of them. Other names go to the C library.
@@ -6,12 +6,18 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int};
+use std::net::TcpListener;
 use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use libc::addrinfo;
+use zklock_runtime::{Client, ErrorKind};
+use zklock_tests::{assert_fails, unique_path};
 
 const DOMAIN: &str = ".zklock.test";
+
+/// Longer than the 4 s that a dial gives a server at a session timeout of 40 s.
+pub(crate) const SLOW: Duration = Duration::from_secs(5);
 
 static RECORDS: Mutex<BTreeMap<String, Record>> = Mutex::new(BTreeMap::new());
 static CHANGED: Condvar = Condvar::new();
@@ -68,6 +74,18 @@ impl Drop for Name {
     fn drop(&mut self) {
         self.delay(Duration::ZERO);
     }
+}
+
+/// The message of a lock call that finds no server for three seconds.
+pub(crate) async fn unavailable(client: &Client) -> String {
+    let call = client.lock(unique_path("lookups")).timeout(Duration::from_secs(3)).acquire();
+    assert_fails(ErrorKind::Unavailable, call).await.to_string()
+}
+
+/// Listens on 127.0.0.2, at the port of `address`, and closes each connection that it accepts.
+pub(crate) fn hang_up_beside(address: &str) {
+    let listener = TcpListener::bind(address.replace("127.0.0.1", "127.0.0.2")).unwrap();
+    std::thread::spawn(move || listener.incoming().for_each(drop));
 }
 
 fn look_up(name: &str) -> Vec<&'static CStr> {
