@@ -58,7 +58,7 @@ public final class CuratorWorker {
     }
 
     public static void main(String[] args) {
-        try (FileChannel file = FileChannel.open(Path.of(System.getenv("ZKLOCK_BENCH_BOARD")), READ, WRITE)) {
+        try (FileChannel file = FileChannel.open(Path.of(System.getenv("BENCH_BOARD")), READ, WRITE)) {
             CuratorWorker worker = new CuratorWorker(file.map(FileChannel.MapMode.READ_WRITE, 0, file.size()));
             BufferedReader input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
             for (String line = input.readLine(); line != null; line = input.readLine()) {

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::{Result, ensure};
 
 /// Names the board's file, and makes this executable a worker.
-pub(crate) const BOARD_VARIABLE: &str = "ZKLOCK_BENCH_BOARD";
+pub(crate) const BOARD_VARIABLE: &str = "BENCH_BOARD";
 
 const PHASE: usize = 0;
 const CYCLES: usize = 8;

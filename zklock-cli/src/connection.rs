@@ -6,7 +6,6 @@ use clap::Args;
 use zklock_runtime::{Client, Config, LockError};
 
 use crate::failure::{Code, Failure};
-use crate::output::say;
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
@@ -24,11 +23,7 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(crate) fn client(&self) -> Result<Client, Failure> {
-        let config = self.config()?;
-        for warning in config.warnings() {
-            say(&format!("warning: {warning}"));
-        }
-        let client = Client::new(&config, &self.client)?;
+        let client = Client::new(&self.config()?, &self.client)?;
         if client.is_in_process() {
             let message = format!(
                 "client `{}` is the in-process store, whose locks no other process sees; \

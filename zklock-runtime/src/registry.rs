@@ -40,7 +40,8 @@ impl Registry {
 ///
 /// [`Config`](ErrorKind::Config), if the configuration is unusable or the registry is filled already. Also if `config`
 /// was parsed or deserialised, and `ZKLOCK_NAMESPACE` or `ZKLOCK_CONNECT` names another [root](Client::root) for the
-/// default client: this process would not exclude those that follow the variable.
+/// default client: this process would not exclude those that follow the variable. Variables do not change such a
+/// configuration, so any other `ZKLOCK_` variable is an error too, unless [`Config::from_env`] exempts it.
 ///
 /// # Examples
 ///
@@ -51,7 +52,7 @@ impl Registry {
 /// # Ok(()) }
 /// ```
 pub fn init(config: Config) -> Result<(), LockError> {
-    config.check_root_against_variables()?;
+    config.check_against_variables()?;
     REGISTRY.set(Registry { is_explicit: true, ..Registry::new(config)? }).map_err(|_| {
         let message = "the client registry is filled already; call `init` once, before the first use of a lock";
         LockError::new(ErrorKind::Config, message)

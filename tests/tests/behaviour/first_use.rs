@@ -90,3 +90,16 @@ fn calls_fail_after_a_shutdown_whether_or_not_one_came_before() {
         assert!(printed.lines().last().unwrap().starts_with("Shutdown: "), "{printed}");
     }
 }
+
+#[test]
+fn a_misspelt_variable_is_refused_however_the_configuration_is_given() {
+    let printed = run(BOTH, &[("ZKLOCK_NAMESPCE", "billing")], &["call", "other.toml", OTHER, "call"]);
+    let is_refusal = |line: &&str| line.starts_with("Config: ") && line.contains("the nearest key is `namespace`");
+    assert_eq!(printed.lines().filter(is_refusal).count(), 4, "{printed}");
+}
+
+#[test]
+fn with_nothing_a_call_names_the_test_store() {
+    let printed = run(&[], &[], &["call"]);
+    assert!(printed.starts_with("Config: ") && printed.contains("TestStore::install()"), "{printed}");
+}

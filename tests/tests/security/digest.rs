@@ -86,7 +86,7 @@ async fn a_holder_that_reconnects_as_somebody_else_loses_the_lock_and_leaves_no_
 async fn a_missing_password_is_a_config_error_that_names_its_source() {
     let address = Server::shared().await.address();
     for (key, source) in [("password_file", "no-such-file"), ("password_env", "ZKLOCK_NO_SUCH_VARIABLE")] {
-        let keys = format!("digest = {{ username = \"billing\", {key} = \"{source}\" }}");
+        let keys = format!("acl = \"auth::cdrwa\"\ndigest = {{ username = \"billing\", {key} = \"{source}\" }}");
         let lock = Deployment::with_keys(&keys, &address).client().lock(unique_path("digest"));
         let error = assert_fails(ErrorKind::Config, lock.acquire()).await;
         assert!(error.to_string().contains(source), "{error}");

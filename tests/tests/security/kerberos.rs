@@ -127,7 +127,9 @@ async fn the_server_has_to_be_the_principal_that_the_client_expects() {
     in_realm(async |realm| {
         let server = start(&realm, "").await;
         let proxy = server.proxy();
-        let expecting = |keys| Deployment::with_keys(&format!("kerberos = {{ {keys} }}"), &proxy.address()).client();
+        let expecting = |keys| {
+            Deployment::with_keys(&format!("acl = \"auth::cdrwa\"\nkerberos = {{ {keys} }}"), &proxy.address()).client()
+        };
         realm.log_in_as("billing");
         assert_takes_a_lock(&expecting("host = \"localhost\"")).await;
 

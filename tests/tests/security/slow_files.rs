@@ -10,7 +10,7 @@ use crate::setup::Deployment;
 
 /// A client whose password file is a pipe, and that gives a read 1.6 s at most.
 async fn with_hanging_password() -> Deployment {
-    let keys = "session_timeout = \"4s\"\ndigest = { username = \"billing\", password_file = \"password\" }";
+    let keys = "session_timeout = \"4s\"\nacl = \"world:anyone:cdrwa\"\ndigest = { username = \"billing\", password_file = \"password\" }";
     let deployment = Deployment::with_keys(keys, &Server::shared().await.address());
     make_hanging_file(&deployment.file("password"));
     deployment

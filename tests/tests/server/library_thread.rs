@@ -40,6 +40,7 @@ async fn a_password_file_that_hangs_does_not_hide_a_loss() {
     std::fs::write(&file, "secret").unwrap();
     let client = ClientBuilder::new(&proxy.address())
         .set("session_timeout", "6s")
+        .set("acl", "world:anyone:cdrwa")
         .toml(&format!("digest = {{ username = \"u\", password_file = {file:?} }}"))
         .build();
     let running = client.lock(unique_path("password")).run(async {

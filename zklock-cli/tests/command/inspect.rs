@@ -136,7 +136,7 @@ async fn variables_set_the_default_client_and_check_shows_the_root_in_use() {
     let commented = format!("{direct}/prod # main cluster");
     check("check", &[("ZKLOCK_CONNECT", &commented)]).await.assert(78, "followed by a comment");
     let misspelt = check("check", &[("ZKLOCK_NAMESPCE", "prod")]).await;
-    misspelt.assert(0, "warning: ZKLOCK_NAMESPCE is ignored");
+    misspelt.assert(78, "ZKLOCK_NAMESPCE is unknown");
     assert_eq!(misspelt.stderr.lines().count(), 1);
 
     std::fs::remove_file(site.file("zklock.toml")).unwrap();

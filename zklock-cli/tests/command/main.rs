@@ -10,6 +10,7 @@ mod nesting;
 mod once;
 mod periods;
 mod run;
+mod settings;
 mod signals;
 mod site;
 mod terminal;

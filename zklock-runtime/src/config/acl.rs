@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use super::visitors::Strings;
+use super::values::Strings;
 
 #[derive(Clone)]
 pub(crate) struct AclEntry {
@@ -38,13 +38,19 @@ impl fmt::Debug for AclEntry {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// It is empty if the key is not given.
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "Strings")]
-pub(super) struct Acl(pub(super) Vec<AclEntry>);
+pub(super) struct Acl(Vec<AclEntry>);
 
-impl Default for Acl {
-    fn default() -> Self {
-        Self(vec![AclEntry { scheme: "world".into(), id: "anyone".into(), permissions: "cdrwa".into() }])
+impl Acl {
+    pub(super) fn is_given(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    pub(super) fn entries(&self) -> Vec<AclEntry> {
+        let everybody = AclEntry { scheme: "world".into(), id: "anyone".into(), permissions: "cdrwa".into() };
+        if self.is_given() { self.0.clone() } else { vec![everybody] }
     }
 }
 

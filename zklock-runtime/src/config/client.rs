@@ -1,4 +1,4 @@
-//! One client's table, and its defaults.
+//! One client's table, its defaults, and the plain values that the engine gets from it.
 
 use std::path::Path;
 use std::time::Duration;
@@ -7,10 +7,8 @@ use serde::Deserialize;
 
 use super::acl::Acl;
 use super::security::{Kerberos, Login, Sasl, Security, Tls};
-use super::settings::{Settings, Tuning};
-use super::target::Target;
-use super::values::{Identity, LockDelay, PositiveDuration, Prefix, SessionCount};
-use super::visitors::Table;
+use super::target::{Prefix, Target};
+use super::values::{self, Identity, Table};
 use crate::os;
 use crate::time::Wait;
 
@@ -24,19 +22,29 @@ const WATCH_DELAY: Duration = Duration::from_millis(20);
 pub(crate) struct ClientConfig {
     pub(super) connect: Option<Target>,
     namespace: Prefix,
-    session_timeout: PositiveDuration,
-    connect_timeout: PositiveDuration,
+    #[serde(deserialize_with = "values::positive_duration")]
+    session_timeout: Duration,
+    #[serde(deserialize_with = "values::positive_duration")]
+    connect_timeout: Duration,
+    #[serde(deserialize_with = "values::wait")]
     default_timeout: Wait,
-    lock_delay: LockDelay,
+    #[serde(deserialize_with = "values::lock_delay")]
+    lock_delay: Duration,
     identity: Option<Identity>,
-    retry_backoff: PositiveDuration,
-    max_retry_backoff: PositiveDuration,
-    max_sessions: SessionCount,
+    #[serde(deserialize_with = "values::positive_duration")]
+    retry_backoff: Duration,
+    #[serde(deserialize_with = "values::positive_duration")]
+    max_retry_backoff: Duration,
+    #[serde(deserialize_with = "values::session_count")]
+    max_sessions: u8,
     acl: Acl,
     digest: Option<Table<Login>>,
     sasl: Option<Table<Sasl>>,
     kerberos: Option<Table<Kerberos>>,
     tls: Option<Table<Tls>>,
+    /// Where the table starts in its file, for error messages.
+    #[serde(skip)]
+    pub(super) line: Option<usize>,
 }
 
 impl Default for ClientConfig {
@@ -44,20 +52,42 @@ impl Default for ClientConfig {
         Self {
             connect: None,
             namespace: Prefix::default(),
-            session_timeout: PositiveDuration(Duration::from_secs(20)),
-            connect_timeout: PositiveDuration(Duration::from_secs(10)),
+            session_timeout: Duration::from_secs(20),
+            connect_timeout: Duration::from_secs(10),
             default_timeout: Wait::Forever,
-            lock_delay: LockDelay(Duration::from_secs(2)),
+            lock_delay: Duration::from_secs(2),
             identity: None,
-            retry_backoff: PositiveDuration(Duration::from_millis(50)),
-            max_retry_backoff: PositiveDuration(Duration::from_secs(1)),
-            max_sessions: SessionCount(8),
+            retry_backoff: Duration::from_millis(50),
+            max_retry_backoff: Duration::from_secs(1),
+            max_sessions: 8,
             acl: Acl::default(),
             digest: None,
             sasl: None,
             kerberos: None,
             tls: None,
+            line: None,
         }
+    }
+}
+
+/// A client whose keys make sense together.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "Table<ClientConfig>")]
+pub(super) struct CheckedClient(pub(super) ClientConfig);
+
+impl TryFrom<Table<ClientConfig>> for CheckedClient {
+    type Error = &'static str;
+
+    fn try_from(Table(client): Table<ClientConfig>) -> Result<Self, Self::Error> {
+        let has_login = client.digest.is_some() || client.sasl.is_some() || client.kerberos.is_some();
+        if client.sasl.is_some() && client.kerberos.is_some() {
+            return Err("this client has both `sasl` and `kerberos`; keep the one that its servers ask for");
+        } else if has_login && !client.acl.is_given() {
+            return Err("this client has a login but no `acl`, so anybody could delete its nodes; add `acl = \
+                 \"auth::cdrwa\"` to admit only this login, or `acl = \"world:anyone:cdrwa\"` to admit everybody \
+                 (the variable is ZKLOCK_ACL)");
+        }
+        Ok(Self(client))
     }
 }
 
@@ -80,13 +110,13 @@ impl ClientConfig {
             root: self.root_with(None, None),
             linger,
             watch_delay,
-            lock_delay: self.lock_delay.0,
+            lock_delay: self.lock_delay,
             tuning: Tuning {
-                session_timeout: self.session_timeout.0,
-                connect_timeout: self.connect_timeout.0,
-                first_backoff: self.retry_backoff.0,
-                longest_backoff: self.max_retry_backoff.0.max(self.retry_backoff.0),
-                max_sessions: self.max_sessions.0.into(),
+                session_timeout: self.session_timeout,
+                connect_timeout: self.connect_timeout,
+                first_backoff: self.retry_backoff,
+                longest_backoff: self.max_retry_backoff.max(self.retry_backoff),
+                max_sessions: self.max_sessions.into(),
             },
             seed: fastrand::u64(..),
         }
@@ -111,13 +141,14 @@ impl ClientConfig {
             sasl: self.sasl.clone().map(|table| table.0.0),
             kerberos: self.kerberos.clone().map(|table| table.0),
             tls: self.tls.clone().map(|table| table.0),
-            acl: self.acl.0.clone(),
+            acl: self.acl.entries(),
         }
     }
 
-    /// A connection has room for one SASL login.
-    pub(super) fn has_two_sasl_logins(&self) -> bool {
-        self.sasl.is_some() && self.kerberos.is_some()
+    /// The variables that `password_env` names.
+    pub(super) fn password_variables(&self) -> impl Iterator<Item = String> {
+        let Security { digest, sasl, .. } = self.security();
+        [digest, sasl].into_iter().flatten().filter_map(Login::into_password_variable)
     }
 
     /// Makes relative file names start from `dir`.
@@ -125,5 +156,48 @@ impl ClientConfig {
         self.digest.iter_mut().for_each(|table| table.0.anchor(dir));
         self.sasl.iter_mut().for_each(|table| table.0.0.anchor(dir));
         self.tls.iter_mut().for_each(|table| table.0.anchor(dir));
+    }
+}
+
+/// One client's settings as plain values, with every default filled in.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) identity: String,
+    /// Whether the user has set no identity, so that a node may name its caller's function too.
+    pub(crate) identity_is_default: bool,
+    /// Chroot and namespace, or empty.
+    pub(crate) root: String,
+    /// How long an unused directory is kept for the next call.
+    pub(crate) linger: Duration,
+    /// How long a holder's node may go unwatched after it was last seen. A body that ends sooner saves the request.
+    pub(crate) watch_delay: Duration,
+    /// How long a body that was cut short keeps its lock, unless its call says otherwise.
+    pub(crate) lock_delay: Duration,
+    pub(crate) tuning: Tuning,
+    pub(crate) seed: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tuning {
+    pub(crate) session_timeout: Duration,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) first_backoff: Duration,
+    pub(crate) longest_backoff: Duration,
+    pub(crate) max_sessions: usize,
+}
+
+#[cfg(test)]
+impl Settings {
+    /// A client with one session, no root and no delays.
+    pub(crate) fn plain(timeout: Duration, backoff: Duration) -> Self {
+        let tuning = Tuning {
+            session_timeout: timeout,
+            connect_timeout: timeout,
+            first_backoff: backoff,
+            longest_backoff: backoff,
+            max_sessions: 1,
+        };
+        let (identity, identity_is_default, root, linger, watch_delay, lock_delay, seed) = Default::default();
+        Self { identity, identity_is_default, root, linger, watch_delay, lock_delay, tuning, seed }
     }
 }

@@ -5,7 +5,6 @@
 //! place in the text, and a value from a variable is given a place of its own past the end of the text.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::Deserialize;
@@ -24,21 +23,8 @@ pub(super) struct Document<'a> {
     text: &'a str,
     name: &'a str,
     root: Spanned<DeTable<'a>>,
-    /// The spans of the values and nested tables that variables have changed, each with the variable's name.
+    /// The spans of the values and tables that variables have changed, each with the variable's name.
     changes: Vec<(Range<usize>, &'a str)>,
-}
-
-/// Where a configuration came from, for the mistakes that are found only when a client is used.
-#[derive(Clone, Debug)]
-pub(super) struct ValueOrigin {
-    pub(super) name: String,
-    client_lines: BTreeMap<String, usize>,
-}
-
-impl ValueOrigin {
-    pub(super) fn place_of(&self, client: &str) -> String {
-        self.client_lines.get(client).map(|line| format!("{}, line {line}: ", self.name)).unwrap_or_default()
-    }
 }
 
 impl<'a> Document<'a> {
@@ -59,14 +45,17 @@ impl<'a> Document<'a> {
         self.root.get_ref().get("clients")?.get_ref().as_table()
     }
 
+    fn client_tables(&self) -> impl Iterator<Item = &DeTable<'a>> {
+        self.clients().into_iter().flat_map(DeTable::values).filter_map(|client| client.get_ref().as_table())
+    }
+
     pub(super) fn has_default_client(&self) -> bool {
         self.clients().is_some_and(|clients| clients.contains_key(DEFAULT_CLIENT))
     }
 
     /// The variables that any client's `password_env` names.
     pub(super) fn password_variables(&self) -> Vec<String> {
-        let clients = self.clients().into_iter().flat_map(DeTable::values);
-        let tables = clients.filter_map(|client| client.get_ref().as_table()).flat_map(DeTable::values);
+        let tables = self.client_tables().flat_map(DeTable::values);
         tables.filter_map(|table| Some(table.get_ref().get("password_env")?.get_ref().as_str()?.to_owned())).collect()
     }
 
@@ -75,17 +64,15 @@ impl<'a> Document<'a> {
     /// If the file has something other than a table on the way, nothing is set, and [`Self::check`] reports that.
     pub(super) fn set(&mut self, key: &'static str, value: String, variable: &'a str) -> Option<()> {
         let end_of_text = self.text.len();
-        // Two places are taken: one for the value, and one for a nested table that has to be made.
-        let place = end_of_text + 1 + 2 * self.changes.len();
-        let (value_span, table_span) = (place..place, place + 1..place + 1);
+        // Each change has a place of its own, which it uses if it has to make a table or a value.
+        let next_span = |changes: &Vec<_>| end_of_text + 1 + changes.len()..end_of_text + 1 + changes.len();
+        let (nested, leaf) = key.split_once('.').map_or((None, key), |(nested, leaf)| (Some(nested), leaf));
 
-        let (_, clients) = table_in(self.root.get_mut(), "clients", &value_span)?;
-        let (_, mut table) = table_in(clients, DEFAULT_CLIENT, &value_span)?;
-        let mut leaf = key;
-        if let Some((outer, inner)) = key.split_once('.') {
-            let (span, nested) = table_in(table, outer, &table_span)?;
+        let (_, mut table) = table_in(self.root.get_mut(), "clients", next_span(&self.changes))?;
+        for name in [DEFAULT_CLIENT].into_iter().chain(nested) {
+            let (span, inner) = table_in(table, name, next_span(&self.changes))?;
             self.changes.push((span, variable));
-            (table, leaf) = (nested, inner);
+            table = inner;
         }
         if PASSWORD_KEYS.contains(&leaf) {
             // The variable replaces the file's password, whichever way the file gives it.
@@ -95,9 +82,10 @@ impl<'a> Document<'a> {
                 }
             }
         }
-        let key = Spanned::new(value_span.clone(), Cow::Borrowed(leaf));
-        table.insert(key, Spanned::new(value_span.clone(), DeValue::String(value.into())));
-        self.changes.push((value_span, variable));
+        let span = next_span(&self.changes);
+        let value = Spanned::new(span.clone(), DeValue::String(value.into()));
+        table.insert(Spanned::new(span.clone(), Cow::Borrowed(leaf)), value);
+        self.changes.push((span, variable));
         Some(())
     }
 
@@ -111,15 +99,14 @@ impl<'a> Document<'a> {
             self.error_at(error.span().unwrap_or_default(), message)
         })?;
         self.check_accents_of_roots()?;
-        config.origin = Some(self.origin());
+        self.record_origin(&mut config);
         Ok(config)
     }
 
     /// This check reads each value as it is written, because an accent that is given as an escape is meant.
     fn check_accents_of_roots(&self) -> Result<(), LockError> {
-        let clients = self.clients().into_iter().flat_map(DeTable::values);
         let mut roots =
-            clients.flat_map(|client| ["connect", "namespace"].map(|key| client.get_ref().get(key))).flatten();
+            self.client_tables().flat_map(|client| [client.get("connect"), client.get("namespace")]).flatten();
         roots.try_for_each(|value| {
             let written = self.text.get(value.span()).or(value.get_ref().as_str()).unwrap_or_default();
             stray_syntax::refuse_separate_accents(written).map_err(|message| self.error_at(value.span(), message))
@@ -138,14 +125,14 @@ impl<'a> Document<'a> {
         invalid(message)
     }
 
-    fn origin(&self) -> ValueOrigin {
+    fn record_origin(&self, config: &mut Config) {
+        config.origin = Some(self.name.to_owned());
         let line_ends: Vec<_> = self.text.match_indices('\n').map(|(offset, _)| offset).collect();
-        let line_of = |offset| 1 + line_ends.partition_point(|&end| end < offset);
-        let names = self.clients().into_iter().flat_map(DeTable::keys);
-        let client_lines = names
-            .filter(|name| name.span().start <= self.text.len())
-            .map(|name| (name.get_ref().to_string(), line_of(name.span().start)));
-        ValueOrigin { name: self.name.to_owned(), client_lines: client_lines.collect() }
+        for (name, client) in &mut config.clients {
+            let start = self.clients().and_then(|clients| Some(clients.get(name.as_str())?.span().start));
+            let start = start.filter(|&start| start <= self.text.len());
+            client.0.line = start.map(|start| 1 + line_ends.partition_point(|&end| end < start));
+        }
     }
 }
 
@@ -153,10 +140,10 @@ impl<'a> Document<'a> {
 fn table_in<'t, 'a>(
     parent: &'t mut DeTable<'a>,
     key: &'static str,
-    span: &Range<usize>,
+    span: Range<usize>,
 ) -> Option<(Range<usize>, &'t mut DeTable<'a>)> {
     let entry = parent.entry(Spanned::new(span.clone(), Cow::Borrowed(key)));
-    let value = entry.or_insert_with(|| Spanned::new(span.clone(), DeValue::Table(DeTable::new())));
+    let value = entry.or_insert_with(|| Spanned::new(span, DeValue::Table(DeTable::new())));
     let span = value.span();
     match value.get_mut() {
         DeValue::Table(table) => Some((span, table)),

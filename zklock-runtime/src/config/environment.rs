@@ -1,28 +1,27 @@
 //! The `ZKLOCK_` variables: they can name the file, and they set keys of its default client.
 //!
 //! They apply however the file is named. Otherwise two services with one file and one environment could have different
-//! roots, and would not exclude each other.
+//! roots, and would not exclude each other. For the same reason, a variable that has no effect is an error.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::Mutex;
 
 use super::document::Document;
 use super::text_file::{read_text, without_blank_lines};
-use super::visitors::Table;
-use super::{Config, DEFAULT_CLIENT, UNNAMED, invalid};
+use super::{ClientConfig, Config, DEFAULT_CLIENT, UNNAMED, invalid};
 use crate::error::LockError;
-use crate::signal::lock;
 
 const PREFIX: &str = "ZKLOCK_";
 const FILE_VARIABLE: &str = "ZKLOCK_CONFIG";
 const CONNECT_VARIABLE: &str = "ZKLOCK_CONNECT";
 const NAMESPACE_VARIABLE: &str = "ZKLOCK_NAMESPACE";
 const DEFAULT_FILE: &str = "zklock.toml";
-/// `zklock run` sets these variables for its command, which may itself use zklock.
-const SET_BY_THE_COMMAND: [&str; 3] = ["ZKLOCK_TOKEN", "ZKLOCK_TOKENS", "ZKLOCK_RUN_NUMBER"];
+const APPLY_THE_VARIABLES: &str =
+    "read the configuration with `Config::from_file` or `Config::from_env`, which apply the variables";
+/// These variables set no key. `zklock run` sets the first three for its command, and a Dockerfile often sets the fourth.
+const EXEMPT: [&str; 5] = ["ZKLOCK_TOKEN", "ZKLOCK_TOKENS", "ZKLOCK_RUN_NUMBER", "ZKLOCK_VERSION", FILE_VARIABLE];
 
 /// Every key of a client. A test checks that none is missing.
 pub(super) const KEYS: [&str; 24] = [
@@ -85,16 +84,20 @@ impl Variables {
         let name = file.as_ref().map_or_else(|| UNNAMED.to_owned(), |file| file.display().to_string());
         let mut document = Document::parse(&text, &name).map_err(blame)?;
 
+        let keys = self.keys(document.password_variables())?;
         let has_connect = self.0.contains_key(CONNECT_VARIABLE);
-        let has_default = document.has_default_client() || has_connect || gives_default;
-        let warnings = self.apply(&mut document, has_default)?;
-        log_once(&warnings);
         if file.is_none() && !has_connect && given.is_none() {
-            return Err(no_configuration(&warnings));
+            return Err(no_configuration());
+        }
+        let has_default = document.has_default_client() || has_connect || gives_default;
+        for (key, variable) in keys {
+            if !has_default {
+                return Err(no_default_client(variable));
+            }
+            document.set(key, value_for(key, variable, &self.0[variable])?, variable);
         }
         let mut config = document.check()?;
-        config.warnings = warnings;
-        config.variables_applied = has_default;
+        config.variables_applied = true;
         if let Some(file) = file {
             config.anchor(&file);
         }
@@ -104,11 +107,26 @@ impl Variables {
         }
     }
 
-    /// Refuses a `config` to which the variables were not applied, if they would give its default client another root.
-    pub(super) fn check_root(&self, config: &Config) -> Result<(), LockError> {
-        let Some(Table(client)) = config.clients.get(DEFAULT_CLIENT).filter(|_| !config.variables_applied) else {
+    /// Refuses a `config` to which the variables were not applied, unless all that they do is to confirm its root.
+    pub(super) fn check(&self, config: &Config) -> Result<(), LockError> {
+        if config.variables_applied {
             return Ok(());
-        };
+        }
+        let passwords = config.clients.values().flat_map(|client| client.0.password_variables());
+        for (key, variable) in self.keys(passwords.collect())? {
+            let client = config.clients.get(DEFAULT_CLIENT).ok_or_else(|| no_default_client(variable))?;
+            if ![CONNECT_VARIABLE, NAMESPACE_VARIABLE].contains(&variable) {
+                return Err(invalid(format!(
+                    "{variable} has no effect on the configuration given to `init`; unset it and give `{key}` there, \
+                     or {APPLY_THE_VARIABLES}"
+                )));
+            }
+            self.check_root(&client.0)?;
+        }
+        Ok(())
+    }
+
+    fn check_root(&self, client: &ClientConfig) -> Result<(), LockError> {
         let (connect, namespace) = (self.parse(CONNECT_VARIABLE)?, self.parse(NAMESPACE_VARIABLE)?);
         let (own_root, named_root) =
             (client.root_with(None, None), client.root_with(connect.as_ref(), namespace.as_ref()));
@@ -119,8 +137,8 @@ impl Variables {
         let [own_root, named_root] = [&own_root, &named_root].map(|root| if root.is_empty() { "/" } else { root });
         Err(invalid(format!(
             "the configuration given to `init` has the root {own_root:?}, but the environment ({}) makes it \
-             {named_root:?}, and processes with different roots do not exclude each other; make the two agree, or read \
-             the configuration with `Config::from_file` or `Config::from_env`, which apply the variables",
+             {named_root:?}, and processes with different roots do not exclude each other; make the two agree, or \
+             {APPLY_THE_VARIABLES}",
             names.collect::<Vec<_>>().join(", ")
         )))
     }
@@ -131,42 +149,37 @@ impl Variables {
         self.0.get(name).map(parse).transpose()
     }
 
-    /// Sets the keys that the variables name, and gives a warning for each variable that has no effect.
-    fn apply<'a>(&'a self, document: &mut Document<'a>, has_default: bool) -> Result<Vec<String>, LockError> {
+    /// The keys that the variables set, each with its variable. An unknown variable is an error.
+    ///
+    /// `passwords` are the variables that the configuration names in `password_env`.
+    fn keys(&self, mut passwords: Vec<String>) -> Result<Vec<(&'static str, &str)>, LockError> {
         // A variable that holds a login's password is nothing else, even if its name is that of a key.
-        let mut passwords = document.password_variables();
         let pointers = self.0.iter().filter(|(name, _)| key_of(name).is_some_and(|key| key.ends_with("_env")));
         passwords.extend(pointers.map(|(_, value)| value.to_string_lossy().trim().to_owned()));
 
-        let mut warnings = Vec::new();
-        for (name, value) in self.0.iter().filter(|(name, _)| !passwords.contains(name)) {
-            match key_of(name) {
-                Some(key) if has_default => {
-                    document.set(key, value_for(key, name, value)?, name);
-                }
-                Some(_) => warnings.push(format!("{name} is ignored: it sets the client `default`, and there is none")),
-                None if name == FILE_VARIABLE || SET_BY_THE_COMMAND.contains(&name.as_str()) => {}
-                None if is_service_link(name, value) => {}
-                None => warnings.push(format!(
-                    "{} is ignored: it is not {PREFIX} and a key in upper case, such as ZKLOCK_NAMESPACE",
-                    name.escape_debug()
-                )),
+        let mut keys = Vec::new();
+        for (name, value) in &self.0 {
+            if !passwords.contains(name) && !EXEMPT.contains(&name.as_str()) && !is_service_link(name, value) {
+                keys.push((key_of(name).ok_or_else(|| unknown_variable(name))?, name.as_str()));
             }
         }
-        Ok(warnings)
+        Ok(keys)
     }
 }
 
+fn variable_of(key: &str) -> String {
+    format!("{PREFIX}{}", key.replace('.', "_").to_ascii_uppercase())
+}
+
 fn key_of(variable: &str) -> Option<&'static str> {
-    let name = variable.strip_prefix(PREFIX)?;
-    KEYS.into_iter().find(|key| key.replace('.', "_").to_ascii_uppercase() == name)
+    KEYS.into_iter().find(|key| variable_of(key) == variable)
 }
 
 /// Whether Kubernetes has set this variable to announce a service named `zklock` or `zklock-something`.
 ///
 /// Each pod gets `<SERVICE>_SERVICE_HOST`, `<SERVICE>_SERVICE_PORT[_<NAME>]`, `<SERVICE>_PORT` and
 /// `<SERVICE>_PORT_<number>_<protocol>[_<PART>]`. The value of `<SERVICE>_PORT` is a URL. With a plain number it is
-/// somebody's attempt at a setting, which deserves its warning.
+/// somebody's attempt at a setting, which is refused.
 fn is_service_link(variable: &str, value: &OsString) -> bool {
     let words: Vec<_> = variable.split('_').collect();
     (0..words.len()).any(|start| match words[start..] {
@@ -194,25 +207,32 @@ fn absolute(file: &str) -> String {
     std::path::absolute(Path::new(file)).map_or_else(|_| file.to_owned(), |file| file.display().to_string())
 }
 
-fn no_configuration(warnings: &[String]) -> LockError {
-    let mut message = format!(
-        "no configuration: {FILE_VARIABLE} and {CONNECT_VARIABLE} are not set, and there is no {}; \
-         create it with `[clients.default]` and `connect = \"host:2181\"`, or set one of the two",
-        absolute(DEFAULT_FILE)
-    );
-    for warning in warnings {
-        message = format!("{message}; {warning}");
-    }
-    invalid(message)
+fn unknown_variable(variable: &str) -> LockError {
+    let written = variable[PREFIX.len()..].to_ascii_lowercase();
+    let likeness = |key: &str| strsim::jaro_winkler(&written, &key.replace('.', "_"));
+    let nearest = KEYS.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default();
+    let suggestion = if likeness("config") > likeness(nearest) {
+        format!("{FILE_VARIABLE} names the file")
+    } else {
+        format!("the nearest key is `{nearest}`, which {} sets", variable_of(nearest))
+    };
+    invalid(format!("the variable {} is unknown; {suggestion}; correct its name, or unset it", variable.escape_debug()))
 }
 
-/// The environment is read again by every call until it gives a usable configuration, so repeats are held back.
-fn log_once(warnings: &[String]) {
-    static LOGGED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    for warning in warnings {
-        let is_new = lock(&LOGGED).insert(warning.clone());
-        if is_new {
-            tracing::warn!("{warning}");
-        }
-    }
+fn no_default_client(variable: &str) -> LockError {
+    invalid(format!(
+        "{variable} has no effect: it sets `{}` of the client `default`, and there is none; unset it, and give that key \
+         in the table of the client that you mean",
+        key_of(variable).unwrap_or_default()
+    ))
+}
+
+fn no_configuration() -> LockError {
+    let for_tests = "; in a test, call `zklock_runtime::testing::TestStore::install()` first, and keep what it gives";
+    invalid(format!(
+        "no configuration: {FILE_VARIABLE} and {CONNECT_VARIABLE} are not set, and there is no {}; \
+         create it with `[clients.default]` and `connect = \"host:2181\"`, or set one of the two{}",
+        absolute(DEFAULT_FILE),
+        if cfg!(feature = "testing") { for_tests } else { "" }
+    ))
 }

@@ -8,13 +8,12 @@ use serde::Deserialize;
 use super::acl::AclEntry;
 use super::invalid;
 use super::text_file::{read_text, without_blank_lines};
-use super::visitors::{Strings, Text};
+use super::values::{Strings, Text};
 use crate::error::LockError;
 
 #[derive(Clone)]
 pub(crate) struct Security {
     pub(crate) digest: Option<Login>,
-    #[cfg_attr(not(feature = "sasl"), expect(dead_code, reason = "the configuration refuses it"))]
     pub(crate) sasl: Option<Login>,
     #[cfg_attr(not(feature = "kerberos"), expect(dead_code, reason = "the configuration refuses it"))]
     pub(crate) kerberos: Option<Kerberos>,
@@ -82,6 +81,10 @@ impl Login {
             "" => Err(invalid(format!("{source} holds no password; put the password in it"))),
             password => Ok(password.to_owned()),
         }
+    }
+
+    pub(super) fn into_password_variable(self) -> Option<String> {
+        if let Password::Variable(name) = self.password { Some(name) } else { None }
     }
 
     pub(super) fn anchor(&mut self, dir: &Path) {

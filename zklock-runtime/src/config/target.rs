@@ -1,4 +1,4 @@
-//! The `connect` setting.
+//! Where a client takes its locks: the `connect` and `namespace` settings.
 
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -7,8 +7,8 @@ use std::str::FromStr;
 use serde::Deserialize;
 
 use super::stray_syntax;
-use super::values::Prefix;
-use super::visitors::Strings;
+use super::values::{Strings, Text};
+use crate::names::path;
 
 const IN_PROCESS: &str = "in-process";
 const DEFAULT_PORT: u16 = 2181;
@@ -110,6 +110,40 @@ impl fmt::Display for Host {
         match self.name.contains(':') {
             true => write!(f, "[{}]:{}", self.name, self.port),
             false => write!(f, "{}:{}", self.name, self.port),
+        }
+    }
+}
+
+/// A chroot or a namespace: empty, or a path with a slash before each segment.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(try_from = "Text")]
+pub(crate) struct Prefix(pub(super) String);
+
+impl TryFrom<Text> for Prefix {
+    type Error = String;
+
+    fn try_from(Text(text): Text) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl FromStr for Prefix {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        stray_syntax::refuse(text)?;
+        let path = match text.trim().trim_matches('/') {
+            "" => return Ok(Self::default()),
+            inner => format!("/{inner}"),
+        };
+        if path.ends_with(',') {
+            return Err(format!("{text:?} has a leftover separator (`,`) at its end; remove it"));
+        } else if let Some(refused) = path.chars().find(|&character| path::server_refuses(character)) {
+            return Err(format!("ZooKeeper refuses the character U+{:04X} in {text:?}; remove it", u32::from(refused)));
+        }
+        match path::parse(&path) {
+            Ok(parsed) if *parsed == path => Ok(Self(path)),
+            _ => Err(format!("{text:?} is not a ZooKeeper path; write one such as \"billing\" or \"teams/billing\"")),
         }
     }
 }

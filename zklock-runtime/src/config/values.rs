@@ -1,35 +1,124 @@
 //! Single values. Each is checked as it is read, so that its error carries its line.
+//!
+//! Serde's own messages quote a value of the wrong type. The messages here do not, as it may be a misplaced secret.
 
-use std::str::FromStr;
+use std::fmt;
+use std::marker::PhantomData;
 use std::time::Duration;
 
-use serde::de::Error;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Error, MapAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::stray_syntax;
-use super::visitors::{Text, TextOrNumber};
-use crate::names::{check_identity, path};
+use crate::names::check_identity;
 use crate::time::Wait;
 
-/// The value of `max_sessions`.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "TextOrNumber")]
-pub(super) struct SessionCount(pub(super) u8);
+const LONGEST_DURATION: Duration = Duration::from_secs(24 * 3600);
 
-impl TryFrom<TextOrNumber> for SessionCount {
-    type Error = &'static str;
+/// A string. A key that is left blank, as YAML allows, gives an empty one.
+pub(super) struct Text(pub(super) String);
 
-    fn try_from(TextOrNumber(text): TextOrNumber) -> Result<Self, Self::Error> {
-        let count = text.trim().parse().ok().filter(|&count| count > 0);
-        count.map(Self).ok_or("`max_sessions` must be a nonzero whole number, at most 255")
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Option::<String>::deserialize(deserializer).map_err(ask_for_quotes)?;
+        Ok(Self(text.unwrap_or_default()))
     }
 }
 
-/// A duration with a unit, from 1 ms to 24 h.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct PositiveDuration(pub(super) Duration);
+/// A string, or a list of strings.
+pub(super) struct Strings(pub(super) Vec<String>);
 
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Wait, D::Error> {
+impl<'de> Deserialize<'de> for Strings {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Written {
+            One(String),
+            List(Vec<String>),
+        }
+
+        match Written::deserialize(deserializer).map_err(ask_for_quotes)? {
+            Written::One(text) => Ok(Self(vec![text])),
+            Written::List(list) => Ok(Self(list)),
+        }
+    }
+}
+
+/// Formats without quotes, such as figment's variables, turn text that is all digits into a number. It cannot be turned
+/// back, since `007` has become 7.
+fn ask_for_quotes<E: Error>(_: E) -> E {
+    E::custom("this value must be text; put it in quotes, also inside a variable, as in NAME='\"007\"'")
+}
+
+/// A value that has to be a table.
+#[derive(Clone, Debug)]
+pub(super) struct Table<T>(pub(super) T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Table<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TableVisitor(PhantomData)).map(Self)
+    }
+}
+
+struct TableVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for TableVisitor<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table with keys of its own, such as `[clients.default]` or `[clients.default.digest]`")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(map))
+    }
+
+    fn visit_str<E: Error>(self, _: &str) -> Result<T, E> {
+        Err(E::invalid_type(Unexpected::Other("a single value"), &self))
+    }
+
+    fn visit_i64<E: Error>(self, _: i64) -> Result<T, E> {
+        self.visit_str("")
+    }
+
+    fn visit_u64<E: Error>(self, _: u64) -> Result<T, E> {
+        self.visit_str("")
+    }
+}
+
+/// A string, or a whole number as its digits.
+fn text_or_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "this value must be text in quotes, or a whole number")]
+    enum Written {
+        Text(String),
+        Number(i64),
+    }
+
+    match Written::deserialize(deserializer)? {
+        Written::Text(text) => Ok(text),
+        Written::Number(number) => Ok(number.to_string()),
+    }
+}
+
+pub(super) fn session_count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u8, D::Error> {
+    let count = text_or_number(deserializer)?.trim().parse().ok().filter(|&count| count > 0);
+    count.ok_or_else(|| D::Error::custom("`max_sessions` must be a nonzero whole number, at most 255"))
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Identity(pub(super) String);
+
+impl<'de> Deserialize<'de> for Identity {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = text_or_number(deserializer)?;
+        check_identity(&text).map_err(D::Error::custom)?;
+        Ok(Self(text))
+    }
+}
+
+/// A duration with a unit, or `"forever"`.
+pub(super) fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Wait, D::Error> {
     const REMEDY: &str = "write a duration in quotes and with a unit, such as \"500ms\", \"20s\" or \"2m\"";
     let text = String::deserialize(deserializer).map_err(|_| D::Error::custom(REMEDY))?;
     match text.trim() {
@@ -44,78 +133,16 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Wait, D::Error
     }
 }
 
-impl<'de> Deserialize<'de> for Wait {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        duration(deserializer)
+pub(super) fn positive_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    match wait(deserializer)? {
+        Wait::AtMost(span) if (Duration::from_millis(1)..=LONGEST_DURATION).contains(&span) => Ok(span),
+        _ => Err(D::Error::custom("this duration must be from \"1ms\" to \"24h\"")),
     }
 }
 
-impl<'de> Deserialize<'de> for PositiveDuration {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        const RANGE: std::ops::RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
-        match duration(deserializer)? {
-            Wait::AtMost(span) if RANGE.contains(&span) => Ok(Self(span)),
-            _ => Err(D::Error::custom("this duration must be from \"1ms\" to \"24h\"")),
-        }
-    }
-}
-
-/// The value of `lock_delay`, which may be zero.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct LockDelay(pub(super) Duration);
-
-impl<'de> Deserialize<'de> for LockDelay {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match duration(deserializer)? {
-            Wait::AtMost(delay) if delay <= Duration::from_secs(24 * 3600) => Ok(Self(delay)),
-            _ => Err(D::Error::custom("`lock_delay` must be from \"0s\" to \"24h\"")),
-        }
-    }
-}
-
-/// A chroot or a namespace: empty, or a path with a slash before each segment.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq)]
-#[serde(try_from = "Text")]
-pub(crate) struct Prefix(pub(super) String);
-
-impl TryFrom<Text> for Prefix {
-    type Error = String;
-
-    fn try_from(Text(text): Text) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl FromStr for Prefix {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        stray_syntax::refuse(text)?;
-        let path = match text.trim().trim_matches('/') {
-            "" => return Ok(Self::default()),
-            inner => format!("/{inner}"),
-        };
-        if path.ends_with(',') {
-            return Err(format!("{text:?} has a leftover separator (`,`) at its end; remove it"));
-        } else if let Some(refused) = path.chars().find(|&character| path::server_refuses(character)) {
-            return Err(format!("ZooKeeper refuses the character U+{:04X} in {text:?}; remove it", u32::from(refused)));
-        }
-        match path::parse(&path) {
-            Ok(parsed) if *parsed == path => Ok(Self(path)),
-            _ => Err(format!("{text:?} is not a ZooKeeper path; write one such as \"billing\" or \"teams/billing\"")),
-        }
-    }
-}
-
-/// The value of `identity`.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "TextOrNumber")]
-pub(super) struct Identity(pub(super) String);
-
-impl TryFrom<TextOrNumber> for Identity {
-    type Error = &'static str;
-
-    fn try_from(TextOrNumber(text): TextOrNumber) -> Result<Self, Self::Error> {
-        check_identity(&text).map(|()| Self(text))
+pub(super) fn lock_delay<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    match wait(deserializer)? {
+        Wait::AtMost(delay) if delay <= LONGEST_DURATION => Ok(delay),
+        _ => Err(D::Error::custom("`lock_delay` must be from \"0s\" to \"24h\"")),
     }
 }

@@ -155,8 +155,7 @@ fn a_count_may_be_in_quotes() {
 
 #[test]
 fn values_whose_type_a_format_guessed_are_read_as_meant_or_ask_for_quotes() {
-    let yaml =
-        "clients:\n  default:\n    connect: zk\n    namespace:\n    digest:\n      username: u\n      password: p";
+    let yaml = "clients:\n  default:\n    connect: zk\n    acl: auth::cdr\n    namespace:\n    digest:\n      username: u\n      password: p";
     // figment reads a variable's value with this `parse`.
     let with_variable = |key: &str, value: &str| {
         let variable = Serialized::default(&format!("clients.default.{key}"), value.parse::<Value>().unwrap());

@@ -130,8 +130,29 @@ fn a_mistake_names_the_file_the_line_and_the_remedy() {
 #[cfg(all(feature = "sasl", feature = "kerberos"))]
 fn a_client_cannot_have_two_sasl_logins() {
     let text = "[clients.default]\nconnect = \"zk\"\nkerberos = {}\nsasl = { username = \"u\", password = \"p\" }";
-    let error = text.parse::<Config>().unwrap().client("default").unwrap_err().to_string();
+    let error = text.parse::<Config>().unwrap_err().to_string();
     assert!(error.contains("line 1") && error.contains("both `sasl` and `kerberos`"), "{error}");
+}
+
+#[test]
+fn a_client_with_a_login_has_to_say_whom_its_nodes_admit() {
+    for login in [
+        "digest = { username = 'u', password = 'p' }",
+        "digest = { username = 'u', password_file = 'password' }",
+        #[cfg(feature = "sasl")]
+        "sasl = { username = 'u', password = 'p' }",
+        #[cfg(feature = "kerberos")]
+        "kerberos = {}",
+    ] {
+        let text = format!("\n[clients.eu]\nconnect = 'zk'\n{login}\n");
+        let error = text.parse::<Config>().unwrap_err();
+        assert!(error.kind() == ErrorKind::Config && error.to_string().contains("line 2"), "{error}");
+        let deserialised = toml::from_str::<Config>(&text).unwrap_err();
+        for acl in ["\"auth::cdrwa\"", "\"world:anyone:cdrwa\""] {
+            assert!(error.to_string().contains(acl) && deserialised.message().contains(acl), "{error}");
+            format!("{text}acl = {acl}").parse::<Config>().unwrap().client("eu").unwrap();
+        }
+    }
 }
 
 #[test]
@@ -166,7 +187,8 @@ fn secrets_show_neither_in_debug_output_nor_in_errors() {
 #[test]
 fn a_password_file_is_beside_the_config_and_its_blank_lines_do_not_count() {
     let dir = tempfile::tempdir().unwrap();
-    let text = b"[clients.default]\nconnect = \"zk\"\ndigest = { username = \"u\", password_file = \"pw\" }";
+    let text =
+        b"[clients.default]\nconnect = 'zk'\nacl = 'auth::cdr'\ndigest = { username = \"u\", password_file = \"pw\" }";
     let login = saved(dir.path(), text).unwrap().client("default").unwrap().0.security().digest.unwrap();
     assert!(login.password().unwrap_err().to_string().contains("cannot read"));
     for (content, password) in [

@@ -3,7 +3,8 @@
 use super::*;
 use crate::config::environment::KEYS;
 
-const FILE: &str = "[clients.default]\nconnect = 'zk/prod'\nnamespace = 'from-file'\n";
+const FILE: &str = "[clients.default]\nconnect = 'zk/prod'\nnamespace = 'from-file'\nacl = 'auth::cdrwa'\n";
+const EU: &str = "[clients.eu]\nconnect = 'zk'\nacl = 'auth::cdrwa'\n";
 
 fn read(file: Option<&str>, variables: &[(&str, &str)]) -> Result<Config, String> {
     let dir = tempfile::tempdir().unwrap();
@@ -40,7 +41,6 @@ fn a_variable_sets_its_key_of_the_default_client_over_the_file() {
     assert_eq!((settings.tuning.session_timeout.as_secs(), settings.tuning.max_sessions), (30, 3));
     assert_eq!((security.acl.len(), password(&config).unwrap()), (2, " 007 ".into()));
     assert_eq!(config.client("eu").unwrap().0.settings().root, "");
-    assert_eq!(config.warnings(), [""; 0]);
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn the_root_is_the_same_however_the_file_is_named() {
 }
 
 #[test]
-fn a_parsed_configuration_is_refused_only_if_a_variable_names_another_root() {
+fn a_parsed_configuration_is_refused_if_a_variable_names_another_root() {
     let variables = |name: &str, value: &str| Variables::new([(name.into(), value.into())]);
     let parsed: Config = FILE.parse().unwrap();
     for (name, value, root) in [
@@ -68,27 +68,36 @@ fn a_parsed_configuration_is_refused_only_if_a_variable_names_another_root() {
         ("ZKLOCK_CONNECT", "zk", "/from-file"),
         ("ZKLOCK_CONNECT", "zk/test", "/test/from-file"),
     ] {
-        let message = variables(name, value).check_root(&parsed).unwrap_err().to_string();
+        let message = variables(name, value).check(&parsed).unwrap_err().to_string();
         let expected = format!("root \"/prod/from-file\", but the environment ({name}) makes it {root:?}");
         assert!(message.contains(&expected), "{message}");
     }
-    let malformed = variables("ZKLOCK_NAMESPACE", "${ENV}").check_root(&parsed).unwrap_err().to_string();
+    let malformed = variables("ZKLOCK_NAMESPACE", "${ENV}").check(&parsed).unwrap_err().to_string();
     assert!(malformed.ends_with("(from ZKLOCK_NAMESPACE)"), "{malformed}");
 
     for (name, value) in
-        [("ZKLOCK_NAMESPACE", "/from-file/\r"), ("ZKLOCK_CONNECT", "zk2/prod"), ("ZKLOCK_IDENTITY", "a")]
+        [("ZKLOCK_NAMESPACE", "/from-file/\r"), ("ZKLOCK_CONNECT", "zk2/prod"), ("ZKLOCK_VERSION", "1")]
     {
-        variables(name, value).check_root(&parsed).unwrap();
+        variables(name, value).check(&parsed).unwrap();
     }
-    let without_default = "[clients.eu]\nconnect = 'zk'".parse().unwrap();
-    variables("ZKLOCK_NAMESPACE", "eu").check_root(&without_default).unwrap();
     // A program's own `--connect` outranks the variable.
     let with_option = variables("ZKLOCK_CONNECT", "zk/prod").into_config(None, Some(("default", "zk/test"))).unwrap();
-    variables("ZKLOCK_CONNECT", "zk/prod").check_root(&with_option).unwrap();
+    variables("ZKLOCK_CONNECT", "zk/prod").check(&with_option).unwrap();
 }
 
 #[test]
-fn the_service_links_of_kubernetes_draw_no_warning() {
+fn a_parsed_configuration_is_refused_if_it_would_ignore_a_variable() {
+    let check = |text: &str, name: &str| {
+        Variables::new([(name.into(), "5s".into())]).check(&text.parse().unwrap()).map_err(|error| error.to_string())
+    };
+    assert!(check(FILE, "ZKLOCK_NAMESPCE").unwrap_err().contains("the nearest key is `namespace`"));
+    assert!(check(FILE, "ZKLOCK_LOCK_DELAY").unwrap_err().starts_with("ZKLOCK_LOCK_DELAY has no effect"));
+    assert!(check(EU, "ZKLOCK_NAMESPACE").unwrap_err().contains("the client `default`, and there is none"));
+    check(&format!("{EU}digest = {{ username = 'u', password_env = 'ZKLOCK_EU' }}"), "ZKLOCK_EU").unwrap();
+}
+
+#[test]
+fn the_service_links_of_kubernetes_are_exempt() {
     for service in ["ZKLOCK", "ZKLOCK_ZOOKEEPER", "ZKLOCK_CONNECT", "ZKLOCK_KERBEROS", "ZKLOCK_PORT_2"] {
         let links = [
             ("SERVICE_HOST", "10.0.0.11"),
@@ -103,10 +112,10 @@ fn the_service_links_of_kubernetes_draw_no_warning() {
         ]
         .map(|(suffix, value)| (format!("{service}_{suffix}"), value));
         let config = read(Some(FILE), &links.each_ref().map(|(name, value)| (name.as_str(), *value))).unwrap();
-        assert_eq!((config.warnings(), &*default_client(&config).settings().root), (&[][..], "/prod/from-file"));
+        assert_eq!(default_client(&config).settings().root, "/prod/from-file");
     }
     for attempt in [("ZKLOCK_PORT", "2182"), ("ZKLOCK_HOST", "zk"), ("ZKLOCK_KERBEROS_SERVICE_NAME", "zookeeper")] {
-        assert_eq!(read(Some(FILE), &[attempt]).unwrap().warnings().len(), 1, "{attempt:?}");
+        assert!(read(Some(FILE), &[attempt]).unwrap_err().contains("is unknown"), "{attempt:?}");
     }
 }
 
@@ -114,7 +123,7 @@ fn the_service_links_of_kubernetes_draw_no_warning() {
 fn an_empty_variable_is_unset() {
     for blank in ["", " ", "\r"] {
         let config = read(Some(FILE), &[("ZKLOCK_NAMESPACE", blank), ("ZKLOCK_TYPO", blank)]).unwrap();
-        assert_eq!((&*default_client(&config).settings().root, config.warnings().len()), ("/prod/from-file", 0));
+        assert_eq!(default_client(&config).settings().root, "/prod/from-file");
     }
 }
 
@@ -140,7 +149,7 @@ fn a_mistake_names_its_variables_and_only_those() {
 
     let with_login = format!("{FILE}digest = {{ username = 'u' }}");
     let both = error(&with_login, &[("ZKLOCK_DIGEST_PASSWORD", SECRET), ("ZKLOCK_DIGEST_PASSWORD_FILE", "f")]);
-    assert!(both.contains("line 4: give exactly one") && !both.contains(SECRET), "{both}");
+    assert!(both.contains("line 5: give exactly one") && !both.contains(SECRET), "{both}");
     assert!(both.ends_with("(from ZKLOCK_DIGEST_PASSWORD, ZKLOCK_DIGEST_PASSWORD_FILE)"), "{both}");
 
     let in_file = error("[clients]\ndefault = 3", &[("ZKLOCK_CONNECT", "zk")]);
@@ -148,31 +157,62 @@ fn a_mistake_names_its_variables_and_only_those() {
 }
 
 #[test]
-fn only_a_variable_without_effect_draws_a_warning() {
-    let file = format!("{FILE}[clients.eu]\nconnect = 'zk'\ndigest = {{ username = 'u', password_env = 'ZKLOCK_EU' }}");
-    let quiet = ["ZKLOCK_TOKEN", "ZKLOCK_TOKENS", "ZKLOCK_RUN_NUMBER", "ZKLOCK_EU", "ZKLOCK_OURS", "ZKLOCKED"];
-    let mut variables = quiet.map(|name| (name, SECRET)).to_vec();
-    variables.extend([("ZKLOCK_DIGEST_USERNAME", "u"), ("ZKLOCK_DIGEST_PASSWORD_ENV", "ZKLOCK_OURS")]);
-    variables.push(("ZKLOCK_PASWORD", SECRET));
-    let config = read(Some(&file), &variables).unwrap();
-    let [warning] = config.warnings() else { panic!("{:?}", config.warnings()) };
-    assert!(warning.starts_with("ZKLOCK_PASWORD is ignored") && !warning.contains(SECRET), "{warning}");
+fn an_unknown_variable_is_refused_with_the_nearest_key() {
+    for (name, suggestion) in [
+        ("ZKLOCK_NAMESPCE", "`namespace`, which ZKLOCK_NAMESPACE sets"),
+        ("ZKLOCK_namespace", "`namespace`"),
+        ("ZKLOCK_CONECT", "`connect`"),
+        ("ZKLOCK_CONNECT_STRING", "`connect"),
+        ("ZKLOCK_SESSIONTIMEOUT", "`session_timeout`"),
+        ("ZKLOCK_DIGEST_PASWORD", "`digest.password`"),
+        ("ZKLOCK_TLS__CA_FILE", "`tls.ca_file`"),
+        ("ZKLOCK_CONFIG_FILE", "ZKLOCK_CONFIG names the file"),
+    ] {
+        for file in [Some(FILE), None] {
+            let message = read(file, &[(name, SECRET)]).unwrap_err();
+            assert!(message.contains(name) && message.contains(suggestion) && !message.contains(SECRET), "{message}");
+        }
+    }
+}
 
-    assert!(read(None, &[("ZKLOCK_CONECT", "zk")]).unwrap_err().contains("ZKLOCK_CONECT is ignored"));
+#[test]
+fn variables_that_are_no_settings_are_exempt() {
+    let file = format!("{FILE}{EU}digest = {{ username = 'u', password_env = 'ZKLOCK_EU' }}");
+    let set_by_others = ["ZKLOCK_TOKEN", "ZKLOCK_TOKENS", "ZKLOCK_RUN_NUMBER", "ZKLOCK_VERSION", "ZKLOCKED"];
+    let mut variables = set_by_others.map(|name| (name, "7")).to_vec();
+    variables.extend([("ZKLOCK_EU", SECRET), ("ZKLOCK_OURS", SECRET)]);
+    variables.extend([("ZKLOCK_DIGEST_USERNAME", "u"), ("ZKLOCK_DIGEST_PASSWORD_ENV", "ZKLOCK_OURS")]);
+    assert_eq!(default_client(&read(Some(&file), &variables).unwrap()).settings().root, "/prod/from-file");
+}
+
+#[test]
+fn a_login_from_variables_needs_an_acl_too() {
+    let mut variables =
+        vec![("ZKLOCK_CONNECT", "zk"), ("ZKLOCK_DIGEST_USERNAME", "u"), ("ZKLOCK_DIGEST_PASSWORD", "p")];
+    let message = read(None, &variables).unwrap_err();
+    assert!(message.contains("no `acl`") && message.contains("ZKLOCK_DIGEST_USERNAME"), "{message}");
+    variables.push(("ZKLOCK_ACL", "auth::cdrwa"));
+    assert_eq!(default_client(&read(None, &variables).unwrap()).security().acl[0].scheme, "auth");
+}
+
+#[test]
+fn without_a_configuration_the_test_store_is_named_if_it_is_compiled_in() {
+    let message = read(None, &[]).unwrap_err();
+    assert!(message.starts_with("no configuration"), "{message}");
+    assert_eq!(message.contains("TestStore::install()"), cfg!(feature = "testing"), "{message}");
 }
 
 #[test]
 fn a_variable_that_password_env_names_sets_no_key() {
-    let eu = "[clients.eu]\nconnect = 'zk'\ndigest = { username = 'u', password_env = 'ZKLOCK_DIGEST_PASSWORD' }";
-    let config = read(Some(&format!("{FILE}{eu}")), &[("ZKLOCK_DIGEST_PASSWORD", SECRET)]).unwrap();
+    let login = "digest = { username = 'u', password_env = 'ZKLOCK_DIGEST_PASSWORD' }";
+    let config = read(Some(&format!("{FILE}{EU}{login}")), &[("ZKLOCK_DIGEST_PASSWORD", SECRET)]).unwrap();
     assert!(default_client(&config).security().digest.is_none());
 }
 
 #[test]
-fn variables_make_no_default_client_that_has_no_servers() {
-    let config = read(Some("[clients.eu]\nconnect = 'zk'"), &[("ZKLOCK_NAMESPACE", "prod")]).unwrap();
-    assert_eq!(config.names().collect::<Vec<_>>(), ["eu"]);
-    assert!(config.warnings()[0].starts_with("ZKLOCK_NAMESPACE is ignored"));
+fn a_variable_is_refused_if_there_is_no_default_client_to_set() {
+    let message = read(Some(EU), &[("ZKLOCK_NAMESPACE", "prod")]).unwrap_err();
+    assert!(message.starts_with("ZKLOCK_NAMESPACE has no effect: it sets `namespace`"), "{message}");
 }
 
 #[test]
