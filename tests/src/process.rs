@@ -51,6 +51,7 @@ pub(crate) struct Process {
 impl Process {
     pub(crate) fn spawn(command: &mut Command) -> Self {
         let watchdog = Watchdog::start("kill -s KILL 0", Path::new(command.get_program()));
+        reset_signals(command);
         let child = command.process_group(watchdog.group().as_raw_nonzero().get()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
         Self { child, _watchdog: watchdog }
@@ -92,6 +93,26 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
+    }
+}
+
+/// Makes `command` start with no signal ignored or blocked, as a user's command does. Under `nohup` or in the background,
+/// the tests ignore some signals, and what they start would inherit that.
+#[expect(unsafe_code, reason = "there is no safe way to set a child's signals")]
+fn reset_signals(command: &mut Command) {
+    const HIGHEST_SIGNAL: libc::c_int = 64;
+    // SAFETY: the closure makes only async-signal-safe calls, and all zeroes are a valid `sigset_t`.
+    unsafe {
+        command.pre_exec(|| {
+            for signal in 1..=HIGHEST_SIGNAL {
+                // This fails for those that cannot be ignored either.
+                libc::signal(signal, libc::SIG_DFL);
+            }
+            let mut none = std::mem::zeroed();
+            libc::sigemptyset(&mut none);
+            libc::sigprocmask(libc::SIG_SETMASK, &none, std::ptr::null_mut());
+            Ok(())
+        });
     }
 }
 

@@ -56,9 +56,8 @@ impl Site {
 
     /// `arguments` are split at spaces.
     pub(crate) fn zklock(&self, arguments: &str) -> Command {
-        // Tests that are started in the background inherit these signals as ignored, which a user's command does not.
-        let mut command = self.program("/usr/bin/env");
-        command.args(["--default-signal=INT,QUIT", ZKLOCK]).args(arguments.split_whitespace());
+        let mut command = self.program(ZKLOCK);
+        command.args(arguments.split_whitespace());
         command
     }
 

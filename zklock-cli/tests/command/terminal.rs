@@ -4,11 +4,8 @@ use zklock_tests::Worker;
 
 use crate::site::{Site, ZKLOCK};
 
-/// Python's `pty` gives the shell a session with a controlling terminal, and copies our pipes to and from that. If the
-/// tests were started in the background, they inherit SIGINT as ignored, which a user's shell does not.
-const SHELL: &str = "import pty, signal
-for name in 'SIGINT', 'SIGQUIT', 'SIGTSTP', 'SIGTTIN', 'SIGTTOU': signal.signal(getattr(signal, name), signal.SIG_DFL)
-pty.spawn(['bash', '--norc', '--noprofile', '--noediting', '+H', '-i'])";
+/// Python's `pty` gives the shell a session with a controlling terminal, and copies our pipes to and from that.
+const SHELL: &str = "import pty; pty.spawn(['bash', '--norc', '--noprofile', '--noediting', '+H', '-i'])";
 
 struct Shell(Worker);
 
