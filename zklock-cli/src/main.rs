@@ -36,28 +36,35 @@ fn main() -> ExitCode {
             return if error.use_stderr() { Code::Usage.into() } else { ExitCode::SUCCESS };
         }
     };
-    let outcome = match action {
-        Action::Run(options) => run::run(&connection, &options),
-        Action::Status { path, json, watch: true } => {
-            with_client(&connection, async |c| status::follow(c, &path, json).await)
-        }
-        Action::Status { path, json, watch: false } => {
-            with_client(&connection, async |c| status::status(c, &path, json).await)
-        }
-        Action::Revoke { path } => with_client(&connection, async |c| revoke::revoke(c, &path).await),
-        Action::Mark(options) => with_client(&connection, async |c| mark::change(c, &options).await),
-        Action::Break { path, token } => {
-            with_client(&connection, async |c| break_lock::break_lock(c, &path, token).await)
-        }
-        Action::Completions { shell } => completions::completions(shell),
-        Action::Check { under } => with_client(&connection, async |c| check::check(c, &under).await),
-        Action::Watchdog { socket } => run::watchdog(socket),
-        Action::Witness => Ok(run::witness()),
-    };
-    outcome.unwrap_or_else(|failure| {
+    perform(action, &connection).unwrap_or_else(|failure| {
         output::say(&failure.message);
         failure.code.into()
     })
+}
+
+fn perform(action: Action, connection: &Connection) -> Result<ExitCode, Failure> {
+    // `run` takes its signals itself.
+    if !matches!(action, Action::Run(_)) {
+        run::exit_on_signals_if_init().map_err(Failure::system("handle signals"))?;
+    }
+    match action {
+        Action::Run(options) => run::run(connection, &options),
+        Action::Status { path, json, watch: true } => {
+            with_client(connection, async |c| status::follow(c, &path, json).await)
+        }
+        Action::Status { path, json, watch: false } => {
+            with_client(connection, async |c| status::status(c, &path, json).await)
+        }
+        Action::Revoke { path } => with_client(connection, async |c| revoke::revoke(c, &path).await),
+        Action::Mark(options) => with_client(connection, async |c| mark::change(c, &options).await),
+        Action::Break { path, token } => {
+            with_client(connection, async |c| break_lock::break_lock(c, &path, token).await)
+        }
+        Action::Completions { shell } => completions::completions(shell),
+        Action::Check { under } => with_client(connection, async |c| check::check(c, &under).await),
+        Action::Watchdog { socket } => run::watchdog(socket),
+        Action::Witness => Ok(run::witness()),
+    }
 }
 
 /// Does `work` with the chosen client, and then closes its session.

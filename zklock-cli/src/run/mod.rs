@@ -26,6 +26,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
+pub(crate) use self::signals::exit_on_signals_if_init;
 use self::signals::{RELOADING, STOPPING, Signals};
 use self::terminal::Terminal;
 pub(crate) use self::watchdog::watchdog;

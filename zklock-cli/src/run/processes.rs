@@ -9,7 +9,7 @@ use std::fmt;
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::{Pid, getpid, getsid};
+use nix::unistd::{Pid, getpgrp, getpid, getsid};
 
 use crate::failure::{Code, Failure};
 
@@ -76,6 +76,20 @@ pub(super) fn is_in_own_session(id: Pid) -> bool {
     getsid(Some(id)) == getsid(None)
 }
 
+/// Signals a process group. With `None`, it only tells whether the group exists.
+///
+/// The first process of a container leads the group 1, and `killpg` takes that number to mean every process there is.
+pub(super) fn signal_group(group: Pid, signal: impl Into<Option<Signal>>) -> nix::Result<()> {
+    const OWN_GROUP: Pid = Pid::from_raw(0);
+    if group == getpgrp() {
+        kill(OWN_GROUP, signal)
+    } else if group.as_raw() > 1 {
+        killpg(group, signal)
+    } else {
+        Err(Errno::EINVAL)
+    }
+}
+
 /// The processes of one job.
 pub(super) struct JobProcesses {
     /// The subreaper from which they all descend.
@@ -104,7 +118,7 @@ impl JobProcesses {
 
     /// Call this regularly, so that no signal can reach a later group with the same id.
     pub(super) fn forget_empty_group(&mut self) {
-        self.group.take_if(|group| killpg(*group, None) == Err(Errno::ESRCH));
+        self.group.take_if(|group| signal_group(*group, None) == Err(Errno::ESRCH));
     }
 
     pub(super) fn list(&self) -> Vec<Process> {
@@ -150,7 +164,7 @@ impl JobProcesses {
         outside_group.retain(|process| Some(process.group) != self.group);
         for &signal in signals {
             if let Some(group) = self.group {
-                let _ = killpg(group, signal);
+                let _ = signal_group(group, signal);
             }
             for process in &outside_group {
                 let _ = kill(process.id, signal);
@@ -160,7 +174,7 @@ impl JobProcesses {
 
     /// Whether a process is left that zklock is not permitted to signal, such as a program under `sudo`.
     pub(super) fn include_privileged(&self) -> bool {
-        self.group.is_some_and(|group| killpg(group, None) == Err(Errno::EPERM))
+        self.group.is_some_and(|group| signal_group(group, None) == Err(Errno::EPERM))
             || self.list().iter().any(|process| kill(process.id, None) == Err(Errno::EPERM))
     }
 }

@@ -3,11 +3,12 @@
 use std::io;
 
 use nix::sys::signal::Signal::{self, *};
-use nix::sys::signal::{SigSet, kill, killpg, raise};
+use nix::sys::signal::{SigSet, kill, raise};
 use nix::unistd::{getpgrp, getpid};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::os;
+use super::processes::signal_group;
 
 /// These signals go to every process of the job.
 pub(super) const STOPPING: [Signal; 4] = [SIGINT, SIGQUIT, SIGALRM, SIGTERM];
@@ -26,9 +27,7 @@ impl Signals {
     /// Call this before any other thread starts, since threads inherit the signal mask.
     pub(super) fn take_over() -> io::Result<Self> {
         os::keep_child_statuses()?;
-        // Whoever has started zklock with a signal ignored, as `nohup` and a script's `&` do, means the job to ignore it.
-        let passed_on = STOPPING.into_iter().chain(RELOADING).filter(|&signal| !os::is_ignored(signal));
-        let taken: SigSet = passed_on.chain([SIGCHLD, SIGWINCH, FLUSH]).collect();
+        let taken: SigSet = fatal_signals().chain([SIGCHLD, SIGWINCH, FLUSH]).collect();
         taken.iter().chain(SUSPENSIONS).collect::<SigSet>().thread_block()?;
         let (sender, receiver) = unbounded_channel();
         std::thread::Builder::new().spawn(move || while taken.wait().is_ok_and(|one| sender.send(one).is_ok()) {})?;
@@ -63,8 +62,26 @@ impl Signals {
     }
 }
 
+/// Whoever has started zklock with a signal ignored, as `nohup` and a script's `&` do, means it to have no effect.
+fn fatal_signals() -> impl Iterator<Item = Signal> {
+    STOPPING.into_iter().chain(RELOADING).filter(|&signal| !os::is_ignored(signal))
+}
+
+/// Lets signals end a container's first process as they end any other. The kernel gives it no default actions.
+///
+/// Call this before any other thread starts, since threads inherit the signal mask.
+pub(crate) fn exit_on_signals_if_init() -> io::Result<()> {
+    if getpid().as_raw() == 1 {
+        let fatal: SigSet = fatal_signals().collect();
+        fatal.thread_block()?;
+        std::thread::Builder::new()
+            .spawn(move || fatal.wait().map(|signal| std::process::exit(128 + signal as i32)))?;
+    }
+    Ok(())
+}
+
 pub(super) fn interrupt_own_group() {
-    let _ = killpg(getpgrp(), SIGINT);
+    let _ = signal_group(getpgrp(), SIGINT);
 }
 
 /// Returns only if SIGINT was ignored when zklock started.

@@ -4,10 +4,11 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 
 use nix::errno::Errno;
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::signal::Signal;
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 
+use super::processes::signal_group;
 use super::say_without_blocking;
 use super::witness::Witness;
 
@@ -85,7 +86,7 @@ impl<'a> TerminalLoan<'a> {
             }
         } else if signal == Some(Signal::SIGTSTP) || is_in_foreground {
             // Some programs answer Ctrl-Z with SIGSTOP, and would leave the terminal to nobody.
-            let _ = killpg(group, Signal::SIGCONT);
+            let _ = signal_group(group, Signal::SIGCONT);
             say_without_blocking("a command that holds a lock cannot be suspended; it goes on");
         }
     }
@@ -101,7 +102,7 @@ impl<'a> TerminalLoan<'a> {
             self.modes = self.modes.take().or_else(|| tcgetattr(&terminal.0).ok());
             let _ = tcsetpgrp(&terminal.0, group);
             self.replace_witness(witness);
-            let _ = killpg(group, Signal::SIGCONT);
+            let _ = signal_group(group, Signal::SIGCONT);
             self.borrower = self.waiting.take();
         }
     }
@@ -116,7 +117,7 @@ impl<'a> TerminalLoan<'a> {
         let is_lent = self.lending == Lending::FromStart || self.borrower.is_some();
         let Some(terminal) = self.terminal.filter(|_| is_lent) else { return false };
         // A shell in the job may have passed the terminal on, to a group that has ended since.
-        let is_the_jobs = |group| Some(group) == self.borrower || killpg(group, None) == Err(Errno::ESRCH);
+        let is_the_jobs = |group| Some(group) == self.borrower || signal_group(group, None) == Err(Errno::ESRCH);
         let had_terminal = terminal.foreground().is_some_and(is_the_jobs) && tcsetpgrp(&terminal.0, getpgrp()).is_ok();
         self.replace_witness(None);
         had_terminal

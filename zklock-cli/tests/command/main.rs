@@ -1,5 +1,6 @@
 //! The real `zklock` binary against real servers.
 
+mod container;
 mod deadlocks;
 mod holders;
 mod incidents;
