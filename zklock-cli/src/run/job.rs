@@ -19,6 +19,9 @@ use super::processes::{self, JobProcesses};
 use super::terminal::TerminalLoan;
 use crate::failure::{Code, Failure};
 
+const NO_SHELL: &str =
+    "; zklock runs the command with no shell, so write a shell's line as `-- sh -c 'echo a | wc -c'`";
+
 /// How far the command itself has come. Its descendants may outlive it.
 pub(super) enum CommandState {
     Starting,
@@ -101,7 +104,8 @@ impl<'a> Job<'a> {
             }
             Some(Report::CannotStart { is_missing, cause }) => {
                 let code = if is_missing { Code::NotFound } else { Code::CannotStart };
-                let message = format!("cannot run `{}`: {cause}", self.program);
+                let remedy = if needs_a_shell(&self.program) { NO_SHELL } else { "" };
+                let message = format!("cannot run `{}`: {cause}{remedy}", self.program);
                 self.command = CommandState::CannotStart(Failure::new(code, message));
             }
             Some(Report::Suspended { group, signal }) => {
@@ -169,6 +173,12 @@ impl Drop for Job<'_> {
     fn drop(&mut self) {
         let _ = self.socket.shutdown(Shutdown::Both);
     }
+}
+
+/// Whether the name of a program that could not be started looks like shell syntax, or like a shell's own command.
+fn needs_a_shell(program: &str) -> bool {
+    program.contains(|c: char| c.is_whitespace() || "|&;<>()$`*?=~".contains(c))
+        || [".", "cd", "exec", "export", "source"].contains(&program)
 }
 
 fn listen(socket: UnixStream) -> io::Result<UnboundedReceiver<Report>> {

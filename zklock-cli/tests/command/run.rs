@@ -165,3 +165,14 @@ async fn each_failure_has_its_exit_code_and_runs_nothing() {
     site.call("run /a --timeout 300ms -- touch ran").await.assert(69, "/a");
     assert!(!site.file("ran").exists());
 }
+
+#[tokio::test]
+async fn a_command_in_shell_syntax_is_told_that_there_is_no_shell() {
+    let site = Site::new().await;
+    for program in ["echo a | wc -c", "true;true", "LANG=C", "~/backup", "$HOME/backup", "cd"] {
+        let outcome = finish(Worker::spawn(site.zklock("run /a --").arg(program))).await;
+        outcome.assert(127, "no shell");
+        outcome.assert(127, "sh -c");
+    }
+    assert!(!site.call("run /a -- ./missing").await.stderr.contains("shell"));
+}
