@@ -9,7 +9,7 @@ use zklock_runtime::{Client, ErrorKind, LockError};
 
 use crate::arguments::MarkOptions;
 use crate::failure::{Code, Failure};
-use crate::output::{print, printable};
+use crate::output::{count_of, print, printable};
 
 /// How many marks `--below` removes at once.
 const CONCURRENT_REMOVALS: usize = 512;
@@ -39,7 +39,7 @@ async fn remove(client: &Client, options: &MarkOptions) -> Result<(), Failure> {
         below => {
             let message = format!(
                 "{path} has no mark, so nothing was removed; add --below to remove the {} below it",
-                count_of_marks(below)
+                count_of(below, "mark")
             );
             Err(Failure::new(Code::NobodyHolds, message))
         }
@@ -78,7 +78,7 @@ async fn remove_below(client: &Client, options: &MarkOptions) -> Result<(), Fail
 
     let Removals { removed, passed_over, busy, first_error } = removals.into_inner();
     let path = printable(&options.path);
-    let mut report = format!("removed {} below {path}", count_of_marks(removed));
+    let mut report = format!("removed {} below {path}", count_of(removed, "mark"));
     if let Some(age) = options.older_than.filter(|_| passed_over > 0) {
         report += &format!("; kept {passed_over} not known to be older than {}", humantime::format_duration(age));
     }
@@ -89,13 +89,10 @@ async fn remove_below(client: &Client, options: &MarkOptions) -> Result<(), Fail
     match first_error {
         Some(error) => Err(error.into()),
         None if busy > 0 => {
-            let message = format!("kept {} because of runs that are under way; try again later", count_of_marks(busy));
+            let message =
+                format!("kept {} because of runs that are under way; try again later", count_of(busy, "mark"));
             Err(Failure::new(Code::Busy, message))
         }
         None => Ok(()),
     }
-}
-
-fn count_of_marks(count: usize) -> String {
-    if count == 1 { "1 mark".into() } else { format!("{count} marks") }
 }

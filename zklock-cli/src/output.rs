@@ -61,6 +61,11 @@ pub(crate) fn some_of(names: &[String]) -> String {
     }
 }
 
+/// A number and its noun, as in "1 mark" and "2 marks".
+pub(crate) fn count_of(count: usize, noun: &str) -> String {
+    if count == 1 { format!("1 {noun}") } else { format!("{count} {noun}s") }
+}
+
 /// How long ago the participant joined the queue, or zero if the server's clock is ahead of ours.
 pub(crate) fn time_since_joining(participant: &Participant) -> Duration {
     SystemTime::now().duration_since(participant.since).unwrap_or_default()

@@ -1,6 +1,7 @@
 //! `zklock status`.
 
 mod deadlocks;
+mod groups;
 mod json;
 mod marks;
 mod table;
@@ -37,7 +38,10 @@ fn report(path: &str, locks: &[LockStatus], cycles: &[Ring], marks: &Marks, form
         Format::Table if locks.is_empty() => {
             format!("no lock is held at or below {}\n", printable(path)) + &marks.lines()
         }
-        Format::Table => table::text(locks) + &deadlocks::lines(cycles) + &marks.lines(),
+        Format::Table => {
+            let (rows, groups) = groups::summarize(path, locks);
+            table::text(&rows) + &groups + &deadlocks::lines(cycles) + &marks.lines()
+        }
     }
 }
 

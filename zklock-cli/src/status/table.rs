@@ -12,11 +12,11 @@ use crate::output::{identity, printable, roughly, time_since_joining};
 const WIDEST_COLUMN: usize = 60;
 const BUSIEST_SHOWN: usize = 5;
 
-pub(super) fn text(locks: &[LockStatus]) -> String {
+pub(super) fn text(locks: &[&LockStatus]) -> String {
     table(locks) + &notes_on_busiest(locks) + &notes_on_unseen_waiters(locks)
 }
 
-fn table(locks: &[LockStatus]) -> String {
+fn table(locks: &[&LockStatus]) -> String {
     let mut rows = vec![["PATH", "KIND", "STATE", "WAITED+HELD", "TOKEN", "IDENTITY"].map(String::from)];
     for lock in locks {
         rows.extend(lock.participants.iter().map(|one| {
@@ -36,7 +36,7 @@ fn table(locks: &[LockStatus]) -> String {
 }
 
 /// Names the locks with the most waiters, and among equals those with the longest wait.
-fn notes_on_busiest(locks: &[LockStatus]) -> String {
+fn notes_on_busiest(locks: &[&LockStatus]) -> String {
     let mut contended = Vec::new();
     for lock in locks {
         let waiters: Vec<_> = lock.participants.iter().filter(|one| !one.is_holder).collect();
@@ -54,7 +54,7 @@ fn notes_on_busiest(locks: &[LockStatus]) -> String {
     text
 }
 
-fn notes_on_unseen_waiters(locks: &[LockStatus]) -> String {
+fn notes_on_unseen_waiters(locks: &[&LockStatus]) -> String {
     let mut text = String::new();
     for lock in locks {
         for last in lock.participants.iter().filter(|one| one.more_may_wait) {

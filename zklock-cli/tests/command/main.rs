@@ -2,6 +2,7 @@
 
 mod container;
 mod deadlocks;
+mod groups;
 mod holders;
 mod incidents;
 mod inspect;
