@@ -6,20 +6,11 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use crate::connection::Connection;
-
-const EXIT_CODES: &str = "\
-Exit status: the command's own, or 128 + the signal that ended it. Otherwise:
-  64 bad arguments   69 ZooKeeper unreachable   70 system error   73 already done   75 lock busy
-  76 lock lost   77 denied   78 bad configuration   124 held too long   126 cannot start   127 command not found";
-
-const RISK_OF_BREAK: &str = "\
-The next waiter gets the lock at once, while the old holder may still be at work. A zklock holder stops when it hears of
-the deletion; a frozen or cut-off one hears late, and a Curator holder never. Only fencing tokens keep their writes apart.
-Try `zklock revoke` first, or end the holder's process.";
+use crate::help;
 
 /// Runs commands under ZooKeeper locks, and shows who holds and who waits.
 #[derive(Parser)]
-#[command(name = "zklock", version)]
+#[command(name = "zklock", version, after_long_help = help::ZKLOCK)]
 pub(crate) struct Arguments {
     #[command(flatten)]
     pub(crate) connection: Connection,
@@ -30,9 +21,10 @@ pub(crate) struct Arguments {
 #[derive(Subcommand)]
 pub(crate) enum Action {
     /// Run a command under a lock, like flock across machines
-    #[command(after_help = EXIT_CODES)]
+    #[command(after_long_help = help::RUN)]
     Run(RunOptions),
     /// List the locks at and below a path, with their holders and waiters
+    #[command(after_long_help = help::STATUS)]
     Status {
         /// Where to start
         #[arg(default_value = "/")]
@@ -45,14 +37,16 @@ pub(crate) enum Action {
         watch: bool,
     },
     /// Ask the holders of a lock to let go
+    #[command(after_long_help = help::REVOKE)]
     Revoke {
         /// The lock's path
         path: String,
     },
     /// Lower, raise or remove a job's mark, to change which runs are due
+    #[command(after_long_help = help::MARK)]
     Mark(MarkOptions),
     /// Delete the node of a stuck holder, at the risk of two holders at once
-    #[command(after_help = RISK_OF_BREAK)]
+    #[command(after_help = help::BREAK)]
     Break {
         /// The lock's path
         path: String,
@@ -61,12 +55,14 @@ pub(crate) enum Action {
         token: i64,
     },
     /// Validate the configuration, connect, and take a trial lock
+    #[command(after_long_help = help::CHECK)]
     Check {
         /// Where to take the trial lock, if ACLs keep this client to a subtree
         #[arg(default_value = "/", value_name = "PATH")]
         under: String,
     },
     /// Print a script that completes zklock's arguments in a shell
+    #[command(after_long_help = help::COMPLETIONS)]
     Completions {
         /// The shell that will read it
         shell: clap_complete::Shell,
@@ -115,7 +111,7 @@ pub(crate) struct RunOptions {
     /// When the run is recorded as done
     #[arg(long, value_name = "WHEN", default_value = "after", requires = "run-number")]
     pub(crate) mark: MarkAt,
-    /// For cron: if the lock is busy or the run is already done, exit with 0 and say nothing
+    /// For cron: if the lock is busy or the run is already done, exit with 0 and say nothing. It implies --quiet
     #[arg(long)]
     pub(crate) skip_ok: bool,
     /// Do not say whom it waits for

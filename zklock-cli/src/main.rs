@@ -9,6 +9,7 @@ mod check;
 mod completions;
 mod connection;
 mod failure;
+mod help;
 mod mark;
 mod output;
 mod revoke;
