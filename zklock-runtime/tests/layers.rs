@@ -87,14 +87,6 @@ fn imports_point_down() {
 }
 
 #[test]
-fn share_uses_no_private_module() {
-    let names_a_module = |line: &str| LAYERS.concat().iter().any(|module| line.contains(&format!("crate::{module}::")));
-    let private: Vec<_> =
-        code().into_iter().filter(|(module, _, line)| module == ON_THE_PUBLIC_API && names_a_module(line)).collect();
-    assert!(private.is_empty(), "{private:#?}");
-}
-
-#[test]
 fn the_protocol_has_no_io_no_clock_and_no_application_code() {
     let is_impure = |line: &str| FOREIGN_TO_THE_PROTOCOL.iter().any(|name| line.contains(name));
     let impure: Vec<_> =

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
+use tracing::Level;
 use zklock_runtime::{ErrorKind, current};
-use zklock_tests::{ClientBuilder, Group, default_client, eventually, within};
+use zklock_tests::{ClientBuilder, Group, Member, Trace, default_client, eventually, within};
 
 use crate::store::Store;
 
@@ -18,8 +19,9 @@ on_both_stores!(
     a_body_that_ignores_the_request_is_dropped_after_the_grace_period,
     a_body_that_returns_or_panics_unasked_is_started_again_after_a_growing_pause,
     dropping_the_call_leaves_the_group,
-    a_worker_with_another_count_is_refused_until_the_last_body_has_ended,
-    a_worker_with_another_count_is_refused_during_the_lock_delay,
+    a_worker_with_another_count_waits_until_the_last_body_has_ended,
+    a_worker_with_another_count_waits_out_the_lock_delay,
+    a_rolling_deploy_changes_the_count_and_a_waiting_worker_is_in_nobodys_way,
     a_bad_count_or_path_is_a_clear_error,
     lost_nodes_are_made_again,
 );
@@ -121,7 +123,7 @@ async fn dropping_the_call_leaves_the_group(store: &Store) {
     group.assert_nothing_left().await;
 }
 
-async fn a_worker_with_another_count_is_refused_until_the_last_body_has_ended(store: &Store) {
+async fn a_worker_with_another_count_waits_until_the_last_body_has_ended(store: &Store) {
     let (group, (finish, finished)) = (Group::new(&store.connect(), 4), tokio::sync::watch::channel(()));
     let slow_body = move |_| {
         let mut finished = finished.clone();
@@ -129,51 +131,69 @@ async fn a_worker_with_another_count_is_refused_until_the_last_body_has_ended(st
     };
     let member = group.start(group.client(), |share| share.grace_period(Duration::MAX), slow_body);
     group.settle_at(&[4]).await;
-    let mut other = group.clone();
-    other.count = 8;
-    let assert_refused = async || {
-        let error = within("the refusal", other.join().run).await.unwrap().unwrap_err();
-        assert_eq!((error.kind(), error.path()), (ErrorKind::Config, &*group.path));
-        assert!(error.to_string().contains("has 8 shards, but the running workers have 4"), "{error}");
-        assert_eq!(group.settle_at(&[4]).await, 0);
-    };
-    assert_refused().await;
+    let newcomer = join_with_count(&group, 8).await;
 
     let leaving = tokio::spawn(member.shut_down());
     group.wait_for_members(0).await;
-    assert_refused().await;
+    assert_eq!(group.settle_at(&[4]).await, 0);
     drop(finish);
     leaving.await.unwrap();
-    let member = other.join();
-    group.settle_at(&[8]).await;
-    member.shut_down().await;
+    assert_eq!(group.settle_at(&[8]).await, 8);
+    newcomer.shut_down().await;
 }
 
-async fn a_worker_with_another_count_is_refused_during_the_lock_delay(store: &Store) {
+/// The warnings of the workers that have found another count in this group.
+fn warnings_about_the_count(group: &Group) -> Vec<Trace> {
+    let is_about_it = |trace: &Trace| trace.field("path") == group.path && trace.field("message").contains("count");
+    Trace::all().into_iter().filter(is_about_it).collect()
+}
+
+/// Starts a worker with another `count` than the group's, and returns once it waits.
+async fn join_with_count(group: &Group, count: u32) -> Member {
+    Trace::record(Level::WARN);
+    let (mut other, earlier_warnings) = (group.clone(), warnings_about_the_count(group).len());
+    other.count = count;
+    let member = other.join();
+    eventually("a warning", || async {
+        assert!(!member.run.is_finished(), "the worker has given up");
+        warnings_about_the_count(group).len() > earlier_warnings
+    })
+    .await;
+    member
+}
+
+async fn a_worker_with_another_count_waits_out_the_lock_delay(store: &Store) {
     let group = Group::new(&store.connect(), 1);
     let member = group.join();
     group.settle_at(&[1]).await;
-    let cut = std::time::Instant::now();
-    member.run.abort();
-
     // Shard 1 of 2 is another mutex than shard 0 of 1, but it covers some of the same data.
-    let (client, (started, mut starts)) = (group.client(), tokio::sync::mpsc::unbounded_channel());
-    let other = client.share(&group.path, 2);
-    let body = move |_| {
-        let _ = started.send(cut.elapsed());
-        async {}
-    };
-    let join_until_admitted = async {
-        loop {
-            assert_eq!(other.run(body.clone()).await.unwrap_err().kind(), ErrorKind::Config);
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    };
-    let waited = tokio::select! {
-        () = join_until_admitted => unreachable!(),
-        waited = within("a shard to start", starts.recv()) => waited.unwrap(),
-    };
-    assert!(waited >= Duration::from_secs(2), "{waited:?}");
+    let newcomer = join_with_count(&group, 2).await;
+    let cut = Instant::now();
+    member.run.abort();
+    eventually("a shard to start", || async { group.share_of(2) > 0 }).await;
+    assert!(cut.elapsed() >= Duration::from_secs(2), "{:?}", cut.elapsed());
+    newcomer.shut_down().await;
+}
+
+async fn a_rolling_deploy_changes_the_count_and_a_waiting_worker_is_in_nobodys_way(store: &Store) {
+    let group = Group::new(&store.connect(), 8);
+    let first_old = group.join();
+    group.settle_at(&[8]).await;
+    let first_new = join_with_count(&group, 3).await;
+    let second_old = group.join();
+    group.settle_at(&[4, 4]).await;
+    first_old.shut_down().await;
+    group.settle_at(&[8]).await;
+    let second_new = join_with_count(&group, 3).await;
+    join_with_count(&group, 5).await.shut_down().await;
+    assert_eq!(group.shares(), [8]);
+
+    second_old.shut_down().await;
+    group.settle_at(&[2, 1]).await;
+    let warnings = warnings_about_the_count(&group);
+    let counts: Vec<_> = warnings.iter().map(|trace| (trace.field("count"), trace.field("running_count"))).collect();
+    assert_eq!(counts, [("3", "8"), ("3", "8"), ("5", "8")]);
+    tokio::join!(first_new.shut_down(), second_new.shut_down());
 }
 
 async fn a_bad_count_or_path_is_a_clear_error(store: &Store) {

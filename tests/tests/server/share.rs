@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use zklock_runtime::ErrorKind;
 use zklock_tests::{ClientBuilder, Group, Server, eventually, opcode, patient_client, short_session_client, within};
 
@@ -42,7 +43,7 @@ async fn a_group_with_a_later_format_is_refused() {
 }
 
 #[tokio::test]
-async fn a_worker_that_is_about_to_be_refused_does_not_take_a_good_one_with_it() {
+async fn a_worker_that_is_about_to_withdraw_does_not_take_a_good_one_with_it() {
     let group = Group::new(&Server::shared().await.address(), 4);
     let first = group.join();
     group.settle_at(&[4]).await;
@@ -123,4 +124,32 @@ async fn an_outage_that_outlasts_the_connect_timeout_but_not_the_lease_stops_no_
     for member in members {
         member.shut_down().await;
     }
+}
+
+#[tokio::test]
+async fn a_worker_with_another_count_takes_over_from_one_that_has_crashed() {
+    let server = Server::shared().await;
+    let (group, link) = (Group::new(&server.address(), 8), server.proxy());
+    let crashed = group.join_with(short_session_client(&link.address()));
+    group.settle_at(&[8]).await;
+    link.silence();
+    crashed.run.abort();
+    let mut other = group.clone();
+    other.count = 3;
+    let successor = other.join();
+    group.settle_at(&[3]).await;
+    successor.shut_down().await;
+}
+
+/// If each worker of a crowd read the terms of all the others first, the last would hear of the limit very late.
+#[tokio::test]
+async fn a_worker_past_the_limit_hears_so_without_reading_the_others_terms() {
+    let server = Server::shared().await;
+    let (group, link) = (Group::new(&server.address(), 2), server.proxy());
+    let terms = group.client().lock(format!("{}/group/terms", group.path)).read().identity("zklock-share/1 shards=2");
+    let _others = try_join_all((0..1024).map(|_| terms.clone().wait_forever().acquire())).await.unwrap();
+    let error = within("the refusal", group.join_with(patient_client(&link.address())).run).await.unwrap().unwrap_err();
+    assert!(error.kind() == ErrorKind::Config && error.to_string().contains("1024 workers"), "{error}");
+    // The path of each node alone has about 100 bytes.
+    assert!(link.request_bytes() < 10_000, "{}", link.request_bytes());
 }

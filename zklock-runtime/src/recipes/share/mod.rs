@@ -1,4 +1,4 @@
-//! Sharing out shards among the live workers. This module uses only zklock's public API.
+//! Sharing out shards among the live workers.
 //!
 //! Safety rests on one thing alone: a shard's body runs under that shard's mutex. Everything else only decides who
 //! asks for which mutex, so a stale or lost message can delay a shard, but cannot give it two owners.
@@ -98,9 +98,12 @@ impl Share {
     /// client has been [shut down](Client::shutdown) and every body has ended. Dropping it drops the bodies, and leaves
     /// the group.
     ///
+    /// A worker whose count differs from that of the running workers logs one warning, and waits until they have all
+    /// gone. It is in nobody's way meanwhile. So a rolling deploy changes the count, and two counts are never at work at once.
+    ///
     /// # Errors
     ///
-    /// `Config` if the count is not from 1 to 16,384, if the group has another count or already has 1,024 workers, or
+    /// `Config` if the count is not from 1 to 16,384, if the group already has 1,024 workers, or
     /// outside a tokio runtime. `InvalidPath` or `Denied`, as for a lock.
     ///
     /// # Panics

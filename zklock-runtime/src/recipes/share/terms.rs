@@ -1,44 +1,112 @@
-//! The check that all workers of a group have the same count of shards, and the same stored format.
+//! Keeps workers with different counts of shards, or different stored formats, from being at work together.
+//!
+//! Shard 3 of 16 and shard 19 of 32 are different mutexes, but they cover the same data. So each worker states its terms
+//! in a node, and starts only if all earlier nodes state the same. The terms of the oldest node are the group's.
 
-use super::{RETRY_PAUSE, Share, retry};
-use crate::{ErrorKind, LockError, LockGuard};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+
+use super::{RETRY_PAUSE, Share, next_state, retry};
+use crate::messages::{Reply, Request};
+use crate::names::{Contender, REVOKE, path};
+use crate::{ErrorKind, Lock, LockError, LockGuard};
 
 /// It names the version of everything that a group stores.
 const PREFIX: &str = "zklock-share/1 shards=";
 const MAX_WORKERS: usize = 1024;
+/// This keeps a worker's reads from holding up the other workers of its client.
+const CONCURRENT_READS: usize = 16;
 
-/// States this worker's terms, and checks them against those of the workers that came before it.
-///
-/// The worker has to keep the guard until its last body has ended. Shard 3 of 16 and shard 19 of 32 are different
-/// mutexes, but they cover the same data.
+/// Waits until the group's terms are this worker's. The worker has to keep the guard until its last body has ended.
 pub(super) async fn agree(share: &Share) -> Result<LockGuard, LockError> {
     let ours = format!("{PREFIX}{}", share.count);
     let lock = share.group_lock("terms").read().identity(&ours);
-    let guard = retry(|| lock.acquire()).await?;
+    let mut has_warned = false;
     loop {
-        let mut earlier = retry(|| lock.participants()).await?;
-        // A revocation may have erased a worker's terms.
-        earlier.retain(|worker| worker.token < guard.token() && !worker.identity.is_empty());
-        match earlier.iter().position(|worker| worker.identity != ours) {
-            Some(0) => return Err(share.error(ErrorKind::Config, &disagreement(share.count, &earlier[0].identity))),
-            // That worker is about to be refused, unless those before it leave first. Then its terms are the group's.
+        let guard = retry(|| lock.acquire()).await?;
+        let Some(theirs) = other_terms_of_group(share, &guard, &ours).await? else { return Ok(guard) };
+        // A worker waits without a node, which would keep later workers with the group's count from starting.
+        guard.release().await;
+        let Some(running_count) = theirs.strip_prefix(PREFIX) else {
+            let problem =
+                format!("the running workers state `{theirs}`, a format that this release of zklock does not know");
+            return Err(share.error(ErrorKind::Config, &problem));
+        };
+        if !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!(
+                path = &*share.path,
+                count = share.count,
+                running_count,
+                "the running workers have another count of shards, so this worker waits until they have all gone"
+            );
+        }
+        wait_until_gone(share, &lock, &theirs).await?;
+    }
+}
+
+/// The group's terms, or `None` if the worker that holds `guard` may start.
+async fn other_terms_of_group(share: &Share, guard: &LockGuard, ours: &str) -> Result<Option<String>, LockError> {
+    loop {
+        let EarlierWorkers { mut terms, fill_the_group } = retry(|| EarlierWorkers::read(share, guard)).await?;
+        match terms.iter().position(|theirs| theirs != ours) {
+            Some(0) => return Ok(Some(terms.swap_remove(0))),
+            // That worker is about to withdraw, unless those before it leave first. Then its terms are the group's.
             Some(_) => tokio::time::sleep(RETRY_PAUSE).await,
-            None if earlier.len() >= MAX_WORKERS => {
+            None if fill_the_group => {
                 let problem =
                     format!("the group already has {MAX_WORKERS} workers, which is the most that it can have");
                 return Err(share.error(ErrorKind::Config, &problem));
             }
-            None => return Ok(guard),
+            None => return Ok(None),
         }
     }
 }
 
-fn disagreement(count: u32, theirs: &str) -> String {
-    match theirs.strip_prefix(PREFIX) {
-        Some(other) => format!(
-            "this worker has {count} shards, but the running workers have {other}; stop all of them before you change \
-             the count"
-        ),
-        None => format!("the running workers state `{theirs}`, a format that this release of zklock does not know"),
+/// Returns once the group's terms are no longer `theirs`.
+async fn wait_until_gone(share: &Share, lock: &Lock, theirs: &str) -> Result<(), LockError> {
+    let mut watch = lock.watch();
+    loop {
+        let workers = next_state(share, &mut watch).await?;
+        if workers.iter().find(|worker| !worker.identity.is_empty()).is_none_or(|oldest| oldest.identity != theirs) {
+            return Ok(());
+        }
+    }
+}
+
+/// The workers whose nodes are older than ours.
+struct EarlierWorkers {
+    /// Oldest first. Of a full group only the oldest is read, so that a worker past the limit hears of it at once.
+    terms: Vec<String>,
+    fill_the_group: bool,
+}
+
+impl EarlierWorkers {
+    async fn read(share: &Share, ours: &LockGuard) -> Result<Self, LockError> {
+        let (client, token) = (&share.client.0, i64::from(ours.token()));
+        let dir = &client.locate(ours.path(), "");
+        let query = |request| async { client.engine.query(request).await.map_err(|error| error.at(ours.path())) };
+        let data_if_earlier = |worker: Contender| async move {
+            Ok::<_, LockError>(match query(Request::Read(path::join(dir, &worker.name), None)).await? {
+                Some(Reply::Node(node)) if node.zxid < token => Some(node.data),
+                _ => None,
+            })
+        };
+
+        // The server that answers may lag behind the one that made our node.
+        query(Request::Sync).await?;
+        let mut workers = match query(Request::List(dir.clone(), None)).await? {
+            Some(Reply::Children(names)) => Contender::in_order(&names),
+            _ => Vec::new(),
+        };
+        let fill_the_group = match workers.get(MAX_WORKERS - 1) {
+            Some(last_admitted) => data_if_earlier(last_admitted.clone()).await?.is_some(),
+            None => false,
+        };
+        if fill_the_group {
+            workers.truncate(1);
+        }
+        let found: Vec<_> = stream::iter(workers).map(data_if_earlier).buffered(CONCURRENT_READS).try_collect().await?;
+        // A revocation may have erased a worker's terms.
+        let stated = found.into_iter().flatten().filter(|data| data != REVOKE);
+        Ok(Self { terms: stated.map(|data| String::from_utf8_lossy(&data).into()).collect(), fill_the_group })
     }
 }
