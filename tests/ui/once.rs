@@ -1,4 +1,4 @@
-//! Mistakes with `once`, `once_per` and `mark`.
+//! Mistakes with `once`, `once_per`, `schedule` and `mark`.
 
 use zklock_runtime::{LockError, distributed_lock};
 
@@ -59,6 +59,31 @@ async fn zone_without_period(id: u64) -> Result<u64, LockError> {
 
 #[distributed_lock(path = "/a", once_per = "1d", zone = 2)]
 async fn offset_as_zone(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+#[distributed_lock(path = "/a", schedule = "0 24 * * *", zone = "UTC")]
+async fn bad_field(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+#[distributed_lock(path = "/a", schedule = "0 0 30 FEB *", zone = "UTC")]
+async fn never_fires(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+#[distributed_lock(path = "/a", schedule = "@daily")]
+async fn schedule_without_zone(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+#[distributed_lock(path = "/a", schedule = "@daily", zone = "UTC", once_per = "1d")]
+async fn schedule_and_period(id: u64) -> Result<u64, LockError> {
+    Ok(id)
+}
+
+#[distributed_lock(path = "/a", once_per = "@daily")]
+async fn schedule_as_period(id: u64) -> Result<u64, LockError> {
     Ok(id)
 }
 

@@ -102,8 +102,13 @@ pub(crate) struct RunOptions {
     /// Run once in the whole fleet in each period, such as "1h", "1d" or "1month". Only exit status 0 counts as done
     #[arg(long, group = "run-number", value_name = "DURATION", value_parser = period)]
     pub(crate) once_per: Option<Duration>,
-    /// The time zone whose calendar days, weeks, months and years follow, such as Europe/Berlin [default: this machine's]
-    #[arg(long, value_name = "NAME", requires = "once_per", conflicts_with = "once")]
+    /// Run once in the whole fleet each time that this cron expression fires in --zone, such as "0 3 * * MON" or "@daily".
+    /// zklock does not wait for that time: it makes the latest run, unless that is done
+    #[arg(long, group = "run-number", value_name = "CRON", requires = "zone")]
+    pub(crate) schedule: Option<String>,
+    /// The time zone of --schedule, or of a period of days, weeks, months or years, such as Europe/Berlin
+    /// [default for a period: this machine's]
+    #[arg(long, value_name = "NAME", requires = "run-number", conflicts_with = "once")]
     pub(crate) zone: Option<String>,
     /// Run only if N is higher than the last number that is done
     #[arg(long, group = "run-number", value_name = "N", allow_negative_numbers = true)]
@@ -127,9 +132,13 @@ impl RunOptions {
         self.quiet || self.skip_ok
     }
 
+    pub(crate) fn runs_once(&self) -> bool {
+        self.once.is_some() || self.once_per.is_some() || self.schedule.is_some()
+    }
+
     /// Whether the run's success raises a mark.
     pub(crate) fn marks_afterwards(&self) -> bool {
-        (self.once.is_some() || self.once_per.is_some()) && self.mark == MarkAt::After
+        self.runs_once() && self.mark == MarkAt::After
     }
 }
 
@@ -187,14 +196,17 @@ fn hold_limit(text: &str) -> Result<Duration, String> {
 }
 
 fn period(text: &str) -> Result<Duration, String> {
-    let period = duration(text)?;
+    let period = duration(text).map_err(|problem| {
+        format!("{problem}. A period is a length such as 1h, 1d, 1w or 1month; for a cron expression use --schedule")
+    })?;
     let is_whole = !period.is_zero() && period.subsec_nanos() % 1_000_000 == 0;
     if is_whole { Ok(period) } else { Err("give a whole number of milliseconds, and at least one".into()) }
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
     if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
-        return Err(format!("`M` would mean months; for minutes write {}", text.replace('M', "m")));
+        let [minutes, months] = ["m", "month"].map(|unit| text.replace('M', unit));
+        return Err(format!("`M` would mean months; for minutes write {minutes}, and for months {months}"));
     }
     humantime::parse_duration(text).map_err(|error| error.to_string())
 }

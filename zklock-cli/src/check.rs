@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use zklock_runtime::Client;
+use zklock_runtime::{Client, Once};
 
 use crate::failure::Failure;
 use crate::output::{print, printable};
@@ -28,5 +28,6 @@ pub(crate) async fn check(client: &Client, under: &str) -> Result<ExitCode, Fail
     let start = Instant::now();
     client.lock(&path).try_acquire().await?.release().await;
     report("trial lock", format!("ok, taken and released in {:.1?}", start.elapsed()))?;
+    report("time zone", Once::machine_zone()?)?;
     Ok(ExitCode::SUCCESS)
 }

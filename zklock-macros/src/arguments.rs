@@ -24,6 +24,7 @@ const PAIRS: &[(&str, &str)] = &[
     ("hold_at_most", r#""2m""#),
     ("lock_delay", r#""5s""#),
     ("once_per", r#""1h""#),
+    ("schedule", r#""0 3 * * MON""#),
     ("zone", r#""Europe/Berlin""#),
     ("once", "VERSION"),
     ("mark", r#""before""#),

@@ -45,7 +45,8 @@ use crate::options::Options;
 /// | `hold_at_most = "2m"` | Drops the body that long after its start | none |
 /// | `lock_delay = "5s"` | How long the lock stays after a body has been cut short | the client's `lock_delay`, else `"2s"` |
 /// | `once_per = "1h"`, `once = VERSION` | Runs once in the whole fleet for each period, or for each number. Other calls fail with `AlreadyDone` | none |
-/// | `zone = "Europe/Berlin"` | The time zone whose calendar a `once_per` of whole days, weeks, months or years follows | the machine's |
+/// | `schedule = "0 3 * * MON"` | The same for each time that this cron expression fires in `zone`. Your own timer calls the fn, as often as it likes | none |
+/// | `zone = "Europe/Berlin"` | The time zone of a `schedule`, which needs one, or of a `once_per` of whole days, weeks, months or years | the machine's |
 /// | `mark = "before"` | With those two: records the run before it starts, so that it is never repeated | `"after"` |
 /// | `identity = address` | What this call's node shows to others | the client's |
 /// | `crate = my::path` | Where the runtime crate is | `::zklock_runtime` |

@@ -74,8 +74,26 @@ fn check_combinations(arguments: &Arguments, options: &Options) -> Result<()> {
             "once",
             "`once_per` picks the number by the clock; remove `once` or `once_per`",
         ),
-        (has("zone") && !has("once_per"), "zone", "only a period has a time zone; add `once_per`, or remove `zone`"),
-        (has("mark") && !runs_once, "mark", "only a call that runs once has a mark; add `once_per` or `once`"),
+        (
+            has("schedule") && (has("once") || has("once_per")),
+            "schedule",
+            "`schedule` picks the number by the clock; keep only one of `schedule`, `once_per` and `once`",
+        ),
+        (
+            has("schedule") && !has("zone"),
+            "schedule",
+            r#"all replicas have to agree on a schedule's times; add a zone, such as `zone = "Europe/Berlin"` or `zone = "UTC"`"#,
+        ),
+        (
+            has("zone") && !has("schedule") && !has("once_per"),
+            "zone",
+            "only a schedule or a period has a time zone; add `schedule` or `once_per`, or remove `zone`",
+        ),
+        (
+            has("mark") && !runs_once,
+            "mark",
+            "only a call that runs once has a mark; add `schedule`, `once_per` or `once`",
+        ),
         (runs_once && has("mode"), "mode", "only a mutex can run once; remove `mode`"),
         (runs_once && is_semaphore, "permits", "only a mutex can run once; remove `permits`"),
         (

@@ -1,4 +1,4 @@
-//! Calendar periods, early timers, units, and the removal of marks.
+//! Calendar periods, schedules, early timers, units, and the removal of marks.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -14,6 +14,9 @@ on_both_stores!(
     a_date_that_has_run_in_the_east_does_not_run_again_in_the_west,
     the_attribute_takes_calendar_periods_and_a_zone,
     a_zone_that_is_unknown_or_has_no_period_is_refused,
+    a_schedule_is_numbered_by_its_latest_firing_in_the_attribute_and_on_a_lock,
+    a_schedule_that_is_wrong_or_has_no_zone_is_refused,
+    a_run_is_not_skipped_in_silence_for_another_jobs_mark,
     a_timer_that_fires_early_runs_the_next_period_once_it_has_begun,
     a_number_in_another_unit_than_the_mark_is_refused,
     a_mark_is_removed_only_if_it_is_old_enough,
@@ -79,6 +82,49 @@ async fn a_zone_that_is_unknown_or_has_no_period_is_refused(store: &Store) {
     assert_eq!((error.kind(), error.path(), error.body_started()), (ErrorKind::Config, &*store.path, false));
     assert!(error.to_string().contains("\"Europe/Berln\""), "{error}");
     assert_eq!(kind(run_number(store.ours().once(1).zone("UTC")).await), ErrorKind::Config);
+}
+
+async fn a_schedule_is_numbered_by_its_latest_firing_in_the_attribute_and_on_a_lock(store: &Store) {
+    #[distributed_lock(path = "<path..>", schedule = "0 0 29 FEB *", zone = "Asia/Tokyo", bind = lock)]
+    async fn literal(path: &str) -> Result<i64, LockError> {
+        Ok(lock.run_number().unwrap())
+    }
+    #[distributed_lock(path = "<path..>", schedule = expression, zone = "Asia/Tokyo")]
+    async fn computed(path: &str, expression: String) -> Result<(), LockError> {
+        drop(expression);
+        Ok(())
+    }
+
+    let number = literal(&store.path).await.unwrap();
+    let firing = Timestamp::from_millisecond(number).unwrap().in_tz("Asia/Tokyo").unwrap();
+    assert_eq!(firing.strftime("%m-%d %T").to_string(), "02-29 00:00:00");
+    assert!((0..1461 * DAY.as_millis() as i64).contains(&(now() - number)), "{firing}");
+    assert_eq!(kind(computed(&store.path, "0 0 0 29 2 *".into()).await), ErrorKind::AlreadyDone);
+    assert_eq!(
+        kind(run_number(store.theirs().schedule("0 0 29 2 *").zone("Asia/Tokyo")).await),
+        ErrorKind::AlreadyDone
+    );
+}
+
+async fn a_schedule_that_is_wrong_or_has_no_zone_is_refused(store: &Store) {
+    for (once, cause) in [
+        (store.ours().schedule("0 24 * * *").zone("UTC"), "the hour"),
+        (store.ours().schedule("0 0 31 4 *").zone("UTC"), "never fire"),
+        (store.ours().schedule("@daily").zone("Europe/Berln"), "Europe/Berln"),
+        (store.ours().schedule("@daily"), "needs a `zone`"),
+    ] {
+        let error = run_number(once).await.unwrap_err();
+        assert_eq!((error.kind(), error.path()), (ErrorKind::Config, &*store.path));
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
+
+async fn a_run_is_not_skipped_in_silence_for_another_jobs_mark(store: &Store) {
+    store.theirs().set_mark(Some((now() + 60_000) | 1)).await.unwrap();
+    for once in [store.ours().once_per(DAY), store.ours().schedule("@daily").zone("UTC")] {
+        let error = run_number(once).await.unwrap_err();
+        assert!(error.kind() == ErrorKind::Config && error.to_string().contains("two paths"), "{error}");
+    }
 }
 
 async fn a_timer_that_fires_early_runs_the_next_period_once_it_has_begun(store: &Store) {

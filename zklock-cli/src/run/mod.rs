@@ -64,8 +64,11 @@ impl From<ExitStatus> for Ending {
 }
 
 pub(crate) fn run(connection: &Connection, options: &RunOptions) -> Result<ExitCode, Failure> {
-    if (options.once.is_some() || options.once_per.is_some()) && options.paths.len() > 1 {
-        return Err(Failure::new(Code::Usage, "a mark belongs to one path; give only one with --once or --once-per"));
+    if options.runs_once() && options.paths.len() > 1 {
+        return Err(Failure::new(
+            Code::Usage,
+            "a mark belongs to one path; give only one with --once, --once-per or --schedule",
+        ));
     }
     processes::check_process_table()?;
     let mut signals = Signals::take_over().map_err(Failure::system("handle signals"))?;

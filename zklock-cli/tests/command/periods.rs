@@ -1,4 +1,4 @@
-//! `--once-per` and `--zone` on chosen dates: changes of the clocks, month ends, early timers, and stored marks.
+//! `--once-per`, `--schedule` and `--zone` on chosen dates: changes of the clocks, month ends, early timers, and stored marks.
 
 use std::process::Command;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -23,8 +23,11 @@ fn number(date: &str) -> Option<i64> {
 
 /// `zklock run OPTIONS` on a machine in `zone`, whose clock shows this UTC `time`. The job prints its number.
 fn job_at(site: &Site, zone: &str, time: &str, options: &str) -> Command {
+    with_clock(site.zklock(&format!("run {options} -- printenv ZKLOCK_RUN_NUMBER")), zone, time)
+}
+
+fn with_clock(mut command: Command, zone: &str, time: &str) -> Command {
     let skew = unix_milliseconds(parse(time)) - unix_milliseconds(SystemTime::now());
-    let mut command = site.zklock(&format!("run {options} -- printenv ZKLOCK_RUN_NUMBER"));
     let skewed = command_with_skewed_clock("", skew);
     command.envs(skewed.get_envs().filter_map(|(name, value)| Some((name, value?)))).env("TZ", zone);
     command
@@ -136,15 +139,35 @@ async fn an_hourly_timer_that_fires_just_early_runs_the_coming_hour() {
 }
 
 #[tokio::test]
-async fn a_machine_that_cannot_find_its_zone_works_as_utc_and_an_unknown_zone_is_named() {
+async fn a_tz_that_cannot_be_read_is_refused_where_it_would_count() {
     let site = Site::new().await;
-    for (zone, day) in [(":/no/zone/data", 1), ("Nowhere/Land", 2), ("", 3)] {
-        let job = job_at(&site, zone, &format!("2025-06-0{day} 23:58"), "/a --once-per 1d");
+    for zone in ["\"Europe/London\"", ":/no/zone/data", "Nowhere/Land"] {
+        let mut daily = job_at(&site, zone, "2026-03-29 23:30", "/a --once-per 1d --skip-ok");
+        finish(Worker::spawn(&mut daily)).await.assert(78, "`TZ`");
+        finish(Worker::spawn(site.zklock("check").env("TZ", zone))).await.assert(78, "`TZ`");
+    }
+    for options in ["/b --once-per 1h", "/c --once-per 1d --zone UTC"] {
+        assert_eq!(run(job_at(&site, "Nowhere/Land", "2026-03-30 00:30", options)).await, number("2026-03-30"));
+    }
+    for (zone, day) in [("", 1), (":UTC", 2), ("UTC0", 3)] {
+        let job = job_at(&site, zone, &format!("2025-06-0{day} 23:58"), "/d --once-per 1d");
         assert_eq!(run(job).await, number(&format!("2025-06-0{day}")));
     }
+}
+
+#[tokio::test]
+async fn check_shows_the_machines_zone() {
+    let site = Site::new().await;
+    let outcome = finish(Worker::spawn(site.zklock("check").env("TZ", "Asia/Tokyo"))).await;
+    assert!(outcome.code == Some(0) && outcome.stdout.contains("time zone        Asia/Tokyo"), "{outcome:?}");
+}
+
+#[tokio::test]
+async fn utc_needs_no_zone_data_and_an_unknown_zone_is_named() {
+    let site = Site::new().await;
     // The site's directory stands in for the machine's zone data, and has no zone.
     let without_zone_data = |time, options| {
-        let mut job = job_at(&site, "Europe/Berlin", time, &format!("/a --once-per 1d {options}"));
+        let mut job = job_at(&site, "UTC", time, &format!("/a --once-per 1d {options}"));
         job.env("TZDIR", site.file(""));
         job
     };
@@ -157,14 +180,18 @@ async fn a_machine_that_cannot_find_its_zone_works_as_utc_and_an_unknown_zone_is
     }
 }
 
-/// The numbers here are those that release 0.1 stored for a run on 2 July 2026 at 06:00 UTC.
+/// The numbers here are those that releases 0.1 and 0.2 stored for a run on Thursday 2 July 2026 at 06:00 UTC.
 #[tokio::test]
-async fn marks_of_the_last_release_keep_their_periods_done() {
+async fn marks_of_earlier_releases_keep_their_periods_done() {
     let (site, observer) = (Site::new().await, Server::shared().await.observer().await);
     for (period, stored, last_call, next_date) in [
+        ("1h", 1_782_972_000_000, "2026-07-02 06:58", "2026-07-03"),
         ("1d", 1_782_950_400_000, "2026-07-02 23:58", "2026-07-03"),
-        ("1w", 1_782_950_400_000, "2026-07-08 23:58", "2026-07-09"),
-        // This month of average length started on 4 June.
+        // Their weeks started on a Thursday, which counts for the week in which it lies.
+        ("1w", 1_782_950_400_000, "2026-07-05 23:58", "2026-07-06"),
+        ("2w", 1_782_950_400_000, "2026-07-12 23:58", "2026-07-13"),
+        ("3months", 1_782_864_000_000, "2026-09-30 23:58", "2026-10-01"),
+        // This month of average length, which release 0.1 counted, started on 4 June.
         ("1month", 1_780_520_832_000, "2026-07-31 23:58", "2026-08-01"),
     ] {
         store_marks(&observer, &site.root, [format!("/{period}")], stored, parse("2026-07-02 06:00")).await;
@@ -184,4 +211,84 @@ async fn a_number_in_another_unit_than_the_mark_is_an_error_that_skip_ok_does_no
     site.call("mark /a --remove").await.assert(0, "");
     assert_eq!(site.call(&in_seconds).await.stdout, "ran");
     site.call("run /a --once-per 1d --skip-ok -- true").await.assert(78, "Unix seconds");
+}
+
+#[tokio::test]
+async fn a_weekly_job_that_is_made_up_on_thursday_still_runs_next_monday() {
+    let site = Site::new().await;
+    let at = |time| run(job_at(&site, "Europe/Berlin", time, "/a --once-per 1w"));
+    assert_eq!(at("2026-06-04 09:00").await, number("2026-06-01"));
+    assert_eq!([at("2026-06-07 21:58").await, at("2026-06-08 01:00").await], [None, number("2026-06-08")]);
+}
+
+#[tokio::test]
+async fn another_jobs_mark_is_an_error_that_skip_ok_does_not_hide() {
+    let site = Site::new().await;
+    let nightly = "--schedule @daily --zone Asia/Tokyo";
+    for (zone, (first, first_time), (second, second_time), resumption) in [
+        ("UTC", ("--once-per 5m", "2026-06-01 02:55"), ("--once-per 1d", "2026-06-01 03:00"), "2026-06-02T00:00:00Z"),
+        ("UTC", ("--once-per 1d", "2026-06-03 03:00"), ("--once-per 1w", "2026-06-03 04:00"), "2026-06-08T00:00:00Z"),
+        ("UTC", ("--once-per 1h", "2026-06-01 03:00"), (nightly, "2026-06-01 04:00"), "2026-06-01T15:00:00Z"),
+        // It is 00:05 in Sydney, and the number of that date lies eleven hours ahead.
+        ("Australia/Sydney", ("--once-per 1d", "2026-01-04 13:05"), ("--once-per 1h", "2026-01-04 14:05"), "05T01:00"),
+    ] {
+        assert!(run(job_at(&site, zone, first_time, &format!("/a {first}"))).await.is_some());
+        let mut job = job_at(&site, zone, second_time, &format!("/a {second} --skip-ok"));
+        let outcome = finish(Worker::spawn(&mut job)).await;
+        outcome.assert(78, resumption);
+        outcome.assert(78, "two paths");
+        site.call("mark /a --remove").await.assert(0, "");
+    }
+}
+
+#[tokio::test]
+async fn a_zone_that_a_period_would_ignore_is_refused() {
+    let site = Site::new().await;
+    site.call("run /a --once-per 12h --zone Asia/Singapore -- true").await.assert(78, "schedule");
+    site.call("run /a --once-per 8h --zone Asia/Singapore -- true").await.assert(0, "");
+}
+
+#[tokio::test]
+async fn a_period_in_other_words_is_told_the_right_ones() {
+    let site = Site::new().await;
+    for (period, remedy) in [("1M", "1month"), ("weekly", "1w"), ("@daily", "--schedule")] {
+        site.call(&format!("run /a --once-per {period} -- true")).await.assert(64, remedy);
+    }
+}
+
+#[tokio::test]
+async fn hourly_tries_run_a_nightly_schedule_once_each_night_and_make_up_the_latest_run() {
+    let site = Site::new().await;
+    let at = |time| {
+        let mut job = site.zklock("run /a --zone Europe/Berlin --schedule");
+        job.args(["0 22 * * *", "--", "printenv", "ZKLOCK_RUN_NUMBER"]);
+        run(with_clock(job, "Asia/Tokyo", time))
+    };
+    for (time, firing) in [
+        ("2026-03-27 21:00", Some("2026-03-27 21:00")),
+        ("2026-03-27 23:00", None),
+        ("2026-03-28 00:00", None),
+        ("2026-03-28 21:00", Some("2026-03-28 21:00")),
+        // The clocks have gone forward.
+        ("2026-03-29 20:00", Some("2026-03-29 20:00")),
+        ("2026-04-03 08:00", Some("2026-04-02 20:00")),
+        ("2026-04-03 09:00", None),
+    ] {
+        assert_eq!(at(time).await, firing.map(parse).map(unix_milliseconds), "{time}");
+    }
+    let status = site.call("status").await.stdout;
+    assert!(status.contains(&format!("mark: /a is at {}", unix_milliseconds(parse("2026-04-02 20:00")))), "{status}");
+}
+
+#[tokio::test]
+async fn a_schedule_needs_a_zone_and_no_other_number() {
+    let site = Site::new().await;
+    for (options, code, named) in [
+        ("--schedule @daily", 64, "--zone"),
+        ("--schedule @daily --zone UTC --once-per 1d", 64, "--once-per"),
+        ("--schedule @daily --zone UTC /b", 64, "one path"),
+        ("--schedule @reboot --zone UTC --skip-ok", 78, "@daily"),
+    ] {
+        site.call(&format!("run /a {options} -- true")).await.assert(code, named);
+    }
 }

@@ -31,12 +31,13 @@ pub(super) fn lock(options: &Options, function: &Ident) -> TokenStream {
     let (runtime, lock) = (&options.runtime, with_paths(options));
     let name = function.unraw().to_string();
     let lock = quote!((#lock).function(::core::concat!(::core::module_path!(), "::", #name)));
-    let once = match (&options.once_per, options.once) {
-        (Some(period), _) => setting(&quote!(once_per), period),
+    let once = match (options.schedule, &options.once_per, options.once) {
+        (Some(schedule), ..) => quote_spanned!(at(schedule.span())=> .schedule(&(#schedule))),
+        (_, Some(period), _) => setting(&quote!(once_per), period),
         // Left to itself, a literal would be an `i32`, which is too small for a time in milliseconds.
-        (None, Some(number)) if is_bare_literal(number) => quote!(.once(::core::convert::identity::<i64>(#number))),
-        (None, Some(number)) => quote!(.once(#number)),
-        (None, None) => return lock,
+        (.., Some(number)) if is_bare_literal(number) => quote!(.once(::core::convert::identity::<i64>(#number))),
+        (.., Some(number)) => quote!(.once(#number)),
+        (None, None, None) => return lock,
     };
     let mark = options.mark_before.then(|| quote!(.mark(#runtime::__private::Mark::Before)));
     let zone = options.zone.map(|zone| quote_spanned!(at(zone.span())=> .zone(&(#zone))));

@@ -36,7 +36,8 @@ impl<'a> Limit<'a> {
     }
 
     pub(crate) fn period(argument: &'a Argument) -> Result<Self> {
-        match Self::read(argument, r#""15m", "1h", "1d" or "1month""#)? {
+        let examples = r#""15m", "1h", "1d", "1w" or "1month", or give a cron expression as `schedule`"#;
+        match Self::read(argument, examples)? {
             Self::Forever => Err(argument.error("to run once and never again, write `once = 1`")),
             Self::Fixed(period) if period.is_zero() || period.subsec_nanos() % 1_000_000 != 0 => {
                 Err(argument.error(r#"a period is a whole number of milliseconds, and at least "1ms""#))
@@ -55,8 +56,10 @@ impl<'a> Limit<'a> {
         match literal.value().as_str() {
             "forever" => Ok(Self::Forever),
             text if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") => {
-                let minutes = text.replace('M', "m");
-                Err(argument.error(format!("in {text:?}, `M` would mean months; for minutes write {minutes:?}")))
+                let [minutes, months] = ["m", "month"].map(|unit| text.replace('M', unit));
+                Err(argument.error(format!(
+                    "in {text:?}, `M` would mean months; for minutes write {minutes:?}, and for months {months:?}"
+                )))
             }
             text => humantime::parse_duration(text).map(Self::Fixed).map_err(|error| match error {
                 humantime::DurationError::NumberOverflow => {

@@ -31,6 +31,7 @@ pub(crate) struct Options<'a> {
     pub(crate) reentrant: bool,
     pub(crate) batched: bool,
     pub(crate) once_per: Option<Limit<'a>>,
+    pub(crate) schedule: Option<&'a Expr>,
     pub(crate) zone: Option<&'a Expr>,
     pub(crate) once: Option<&'a Expr>,
     pub(crate) mark_before: bool,
@@ -70,6 +71,7 @@ impl<'a> Options<'a> {
             reentrant: flag(arguments, "reentrant")?.unwrap_or(true),
             batched: choice(arguments, "order", [("fifo", false), ("batched", true)])?.unwrap_or(false),
             once_per: arguments.get("once_per").map(Limit::period).transpose()?,
+            schedule: arguments.get("schedule").map(schedule).transpose()?,
             zone: arguments.get("zone").map(zone).transpose()?,
             once: arguments.get("once").map(run_number).transpose()?,
             mark_before: choice(arguments, "mark", [("after", false), ("before", true)])?.unwrap_or(false),
@@ -78,7 +80,7 @@ impl<'a> Options<'a> {
     }
 
     pub(crate) fn runs_once(&self) -> bool {
-        self.once_per.is_some() || self.once.is_some()
+        self.schedule.is_some() || self.once_per.is_some() || self.once.is_some()
     }
 }
 
@@ -97,6 +99,15 @@ fn handler(argument: &Argument) -> Result<&Expr> {
         }
         value => Ok(value),
     }
+}
+
+fn schedule(argument: &Argument) -> Result<&Expr> {
+    if let Some(literal) = string_literal(&argument.value) {
+        zklock_cron::parse(&literal.value()).map_err(|problem| argument.error(problem))?;
+    } else if matches!(argument.value, Expr::Lit(_)) {
+        return Err(argument.error(r#"`schedule` is a cron expression in quotes, such as "0 3 * * MON""#));
+    }
+    Ok(&argument.value)
 }
 
 fn zone(argument: &Argument) -> Result<&Expr> {

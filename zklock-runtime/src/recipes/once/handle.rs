@@ -13,7 +13,7 @@ use super::plan::{Mark, PendingMark, Plan, Schedule};
 use crate::acquire::acquire;
 use crate::api::{Lock, LockGuard};
 use crate::chain::{CallContext, Guard};
-use crate::error::LockError;
+use crate::error::{ErrorKind, LockError};
 use crate::names::Kind;
 use crate::run::{BodyGuard, Finished, Locked, block_on, confirm_release, run_to_completion};
 
@@ -40,7 +40,8 @@ impl Outcome for () {
     }
 }
 
-/// A mutex whose body runs once in the whole fleet for each number, from [`Lock::once`] or [`Lock::once_per`].
+/// A mutex whose body runs once in the whole fleet for each number, from [`Lock::schedule`], [`Lock::once_per`] or
+/// [`Lock::once`].
 ///
 /// Its path has a stored *mark*, the last number that is done. With the mutex held, the body runs only if the call's
 /// number is higher, and gets it from [`run_number`](crate::HeldLock::run_number). Set the lock's other options first.
@@ -54,7 +55,7 @@ impl Outcome for () {
 /// | `AlreadyDone` | The mark is at the call's number or above it |
 /// | `Lost` | The body has run, and the mark could not be written |
 /// | `Overloaded` | The path has no mark yet, and the root has 100,000 |
-/// | `Config` | The lock is no mutex on one path, the zone is unknown, the mark cannot be read or is in another unit than the number, or the period starts over a minute after the server's time |
+/// | `Config` | The lock is no mutex on one path, the schedule or the zone is wrong, the mark cannot be read or is another job's, or the period starts over a minute after the server's time |
 ///
 /// # Cancel safety
 ///
@@ -92,16 +93,32 @@ impl Once {
     /// The period of one calendar year, in the way of [`MONTH`](Self::MONTH).
     pub const YEAR: Duration = YEAR;
 
-    /// The time zone whose calendar a period of whole days, weeks, months or years follows, such as `"Europe/Berlin"`.
+    /// The time zone of a schedule, or of a period of whole days, weeks, months or years, such as `"Europe/Berlin"`.
     ///
-    /// The default is the machine's zone, or UTC if the machine has no zone data. Other periods are the same in every
-    /// zone. A call fails with `Config` if the machine does not know the name.
+    /// A schedule has to have one, and the default of a period is the [machine's](Self::machine_zone). A call fails with
+    /// `Config` if the machine does not know the name. Other periods count from midnight UTC, so a call also fails if its
+    /// zone would shift them, as Singapore's would shift 12 hours. Such a job needs a [schedule](Lock::schedule).
     pub fn zone(mut self, name: impl AsRef<str>) -> Self {
         match &mut self.schedule {
-            Schedule::Period { zone, .. } => *zone = Some(name.as_ref().into()),
-            _ => self.schedule = Schedule::Invalid("only a period has a time zone; use `once_per`, or remove `zone`"),
+            Schedule::Period { zone, .. } | Schedule::Cron { zone, .. } => *zone = Some(name.as_ref().into()),
+            _ => {
+                self.schedule =
+                    Schedule::Invalid("a number has no time zone; use `schedule` or `once_per`, or remove `zone`");
+            }
         }
         self
+    }
+
+    /// The name of this machine's time zone, or its present offset if it has no name.
+    ///
+    /// That is the zone in the variable `TZ`, or else the one that the machine is set to, or else UTC.
+    ///
+    /// # Errors
+    ///
+    /// `Config` if `TZ` is set, and cannot be read as a time zone.
+    pub fn machine_zone() -> Result<String, LockError> {
+        let zone = super::zone::of_machine().map_err(|problem| LockError::new(ErrorKind::Config, problem))?;
+        Ok(zone.iana_name().map_or_else(|| format!("UTC{}", zone.to_offset(jiff::Timestamp::now())), str::to_owned))
     }
 
     /// When the run is recorded. The default is [`Mark::After`].
@@ -281,13 +298,42 @@ impl Lock {
     ///
     /// A period of whole days, [months](Once::MONTH) or [years](Once::YEAR) follows the calendar of a [zone](Once::zone),
     /// and its number is its first date at 00:00 UTC. The number of any other period is its start. Numbers are in Unix
-    /// milliseconds, and periods count from the start of 1970, so a week starts on Thursday.
+    /// milliseconds. Periods count from the start of 1970, except that weeks start on Monday.
     ///
     /// This machine's clock picks the period, each time that a call starts. A call that starts in the last second of its
     /// period (or the last hundredth, if that is shorter) and finds it done waits for the next period, and runs for that.
     /// Missed periods are not made up.
     pub fn once_per(self, period: Duration) -> Once {
         Once { lock: self, schedule: Schedule::Period { length: period, zone: None }, mark: Mark::After }
+    }
+
+    /// Runs a body once in the whole fleet each time that a cron expression fires in a [zone](Once::zone). See [`Once`].
+    ///
+    /// The expression has the five fields of crontab(5), or six with the seconds first, or is `@hourly`, `@daily`,
+    /// `@weekly`, `@monthly` or `@yearly`. As in cron, either day field may match if neither starts with `*`. Beyond
+    /// cron, `L` is the last day of the month, `FRI#2` is its second Friday, and `?` in a day field means `*`.
+    ///
+    /// A call's number is the latest time at which the schedule has fired, in Unix milliseconds. So the first call after
+    /// an outage makes up the latest run, once. A call that comes just early is treated as for [`once_per`](Self::once_per).
+    ///
+    /// When the clocks change, a job at fixed times runs once: just after a missing hour, and in the first of a repeated
+    /// one. A job whose minute or hour starts with `*`, such as `*/15 * * * *`, fires whenever the wall clock matches.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn send_invoices() -> std::io::Result<()> { Ok(()) }
+    /// # async fn example(client: zklock_runtime::Client) -> Result<(), Box<dyn std::error::Error>> {
+    /// let on_mondays = client.lock("/jobs/invoices").schedule("0 3 * * MON").zone("Europe/Berlin");
+    /// match on_mondays.run(send_invoices()).await {
+    ///     Err(error) if error.kind() == zklock_runtime::ErrorKind::AlreadyDone => {}
+    ///     outcome => outcome??,
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn schedule(self, expression: impl AsRef<str>) -> Once {
+        let schedule = Schedule::Cron { expression: expression.as_ref().into(), zone: None };
+        Once { lock: self, schedule, mark: Mark::After }
     }
 
     /// The same lock, for a call that uses its mark.

@@ -7,7 +7,9 @@
 //! | File | Holds |
 //! |---|---|
 //! | [`plan`] | The call's number, and the decision whether it is due |
-//! | [`period`] | The periods of `once_per`, and their numbers |
+//! | [`period`] | The periods of `once_per` and `schedule`, and their numbers |
+//! | [`timetable`] | The times at which a schedule fires |
+//! | [`zone`] | Time zones, by name or from the machine |
 //! | [`units`] | The check that a number and a mark count in the same unit |
 //! | [`limit`] | The limit on the number of marks |
 //! | [`access`] | The reads and writes of the mark, and why they are safe |
@@ -20,7 +22,9 @@ mod handle;
 mod limit;
 mod period;
 mod plan;
+mod timetable;
 mod units;
+mod zone;
 
 pub use self::handle::{Once, OnceGuard, Outcome};
 pub use self::plan::Mark;

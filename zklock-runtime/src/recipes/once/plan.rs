@@ -4,15 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::access::{MarkAccess, MarkReading, MarkWrite};
-use super::period::{Period, Periods};
+use super::period::{MAX_CLOCK_LEAD, Period, Periods};
 use super::units;
 use crate::chain::Hold;
 use crate::error::{ErrorKind, LockError};
 use crate::names::mark::{self, MarkText};
 use crate::recipes::inspect::unreadable;
-
-/// How far a period may start after the server's time, in milliseconds.
-const MAX_CLOCK_LEAD: i64 = 60_000;
 
 /// When a [`Once`](crate::Once) records its run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,12 +30,16 @@ pub(crate) enum Schedule {
         length: Duration,
         zone: Option<Arc<str>>,
     },
+    Cron {
+        expression: Arc<str>,
+        zone: Option<Arc<str>>,
+    },
     /// The options cannot give a number, for this reason.
     Invalid(&'static str),
 }
 
 /// The number that one call wants to run.
-pub(crate) enum Plan {
+pub(super) enum Plan {
     Number(i64),
     Period {
         periods: Periods,
@@ -58,15 +59,15 @@ pub(crate) struct PendingMark {
 
 impl Plan {
     /// The error says what is wrong with the call's options, or with the machine's clock.
-    pub(crate) fn new(schedule: &Schedule, now: SystemTime) -> Result<Self, String> {
-        match schedule {
-            Schedule::Number(number) => Ok(Self::Number(*number)),
-            Schedule::Period { length, zone } => {
-                let (periods, now) = (Periods::new(*length, zone.as_deref())?, mark::unix_milliseconds(now));
-                Ok(Self::Period { present: periods.at(now)?, imminent: periods.imminent(now), periods })
-            }
-            Schedule::Invalid(problem) => Err(problem.to_string()),
-        }
+    pub(super) fn new(schedule: &Schedule, now: SystemTime) -> Result<Self, String> {
+        let now = mark::unix_milliseconds(now);
+        let periods = match schedule {
+            Schedule::Number(number) => return Ok(Self::Number(*number)),
+            Schedule::Invalid(problem) => return Err(problem.to_string()),
+            Schedule::Period { length, zone } => Periods::of_length(*length, zone.as_deref(), now)?,
+            Schedule::Cron { expression, zone } => Periods::of_schedule(expression, zone.as_deref())?,
+        };
+        Ok(Self::Period { present: periods.at(now)?, imminent: periods.imminent(now), periods })
     }
 
     /// Succeeds if the body is to run under the mutex of `hold`. Gives the number of the run, and its mark unless that
@@ -103,6 +104,7 @@ impl Plan {
             Self::Number(number) => *number,
             Self::Period { present, .. } => check_clock(present, server_time).map(|()| present.number)?,
         };
+        let now = mark::unix_milliseconds(now);
         let at_once = DueNumber { number, wait: Duration::ZERO };
         let Some(mark) = mark else { return Ok(at_once) };
         let (highest_number, done) = match self {
@@ -118,7 +120,12 @@ impl Plan {
             // The call's timer has fired early, and the call was meant for the next period.
             Self::Period { imminent: Some(next), .. } if next.number > done => {
                 check_clock(next, server_time)?;
-                Ok(DueNumber { number: next.number, wait: next.time_until_start(mark::unix_milliseconds(now)) })
+                Ok(DueNumber { number: next.number, wait: next.time_until_start(now) })
+            }
+            Self::Period { periods, .. }
+                if !periods.could_have_marked(done, now.min(mark::unix_milliseconds(mark.at))) =>
+            {
+                Err(mark_of_another_job(number, mark, periods.last_up_to(done)))
             }
             _ => Err(already_done(number, mark)),
         }
@@ -150,6 +157,20 @@ fn already_done(run: i64, mark: &MarkText) -> LockError {
     let at = humantime::format_rfc3339_seconds(mark.at);
     let message = format!("run {run} is done already: \"{identity}\" set the mark to {number} at {at}");
     LockError::new(ErrorKind::AlreadyDone, message)
+}
+
+/// `last_blocked` is the last period whose number is not above the mark.
+fn mark_of_another_job(run: i64, mark: &MarkText, last_blocked: Option<Period>) -> LockError {
+    let MarkText { number, identity, .. } = mark;
+    let at = humantime::format_rfc3339_seconds(mark.at);
+    let resumption =
+        humantime::format_rfc3339_seconds(mark::server_time(last_blocked.map_or(i64::MAX, |last| last.end)));
+    let message = format!(
+        "run {run} cannot start: \"{identity}\" set the mark to {number} at {at}, which is no number of this job's period \
+         or schedule; if you have just changed that, the job resumes at {resumption}, or at once after `zklock mark PATH \
+         --remove`; if the mark is another job's, two jobs need two paths"
+    );
+    LockError::new(ErrorKind::Config, message)
 }
 
 impl PendingMark {

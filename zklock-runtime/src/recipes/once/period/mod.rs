@@ -1,8 +1,9 @@
-//! Divides time into the periods of `once_per`, and gives each period its number.
+//! Divides time into the periods of `once_per` or `schedule`, and gives each period its number.
 //!
 //! A period of whole days, months or years follows the calendar of a time zone. Its number is its first *date* at 00:00
-//! UTC, in Unix milliseconds, so machines in different zones agree on the number of a date. Any other period is a fixed
-//! span of time, and its number is its start. All periods count from the start of 1970.
+//! UTC, in Unix milliseconds, so machines in different zones agree on the number of a date. A period of any other length
+//! is a fixed span of time, and a schedule's period lasts from one firing to the next. The number of those is their start.
+//! Lengths count from the start of 1970, and weeks from the Monday before it.
 //!
 //! Every time in this file is in Unix milliseconds, and every error says what the caller has to mend.
 
@@ -12,67 +13,101 @@ use jiff::civil::{Date, date};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 
+use super::timetable::Timetable;
+use super::zone;
+
 /// The durations that stand for a calendar month and a calendar year. They are what `"1month"` and `"1year"` parse to.
-pub(crate) const MONTH: Duration = Duration::from_secs(2_630_016);
-pub(crate) const YEAR: Duration = Duration::from_secs(31_557_600);
+pub(super) const MONTH: Duration = Duration::from_secs(2_630_016);
+pub(super) const YEAR: Duration = Duration::from_secs(31_557_600);
 
 const DAY: i64 = 86_400_000;
 const FIRST_DATE: Date = date(1970, 1, 1);
+/// The first date was a Thursday. Weeks started on that day up to release 0.2.
+const MONDAY_TO_THURSDAY: i64 = 3;
+
+/// How far a period may start after the server's time.
+pub(super) const MAX_CLOCK_LEAD: i64 = 60_000;
 
 /// A timer counts as early if it fires at most this long before a period, and at most a hundredth of the period.
 const MAX_EARLINESS: i64 = 1000;
 
-/// The sequence of all periods of one length.
+/// The sequence of all periods of one job.
 #[derive(Clone, Debug)]
-pub(crate) struct Periods {
-    /// The length in milliseconds. For a calendar period, it is the average length.
-    length: i64,
-    calendar: Option<(CalendarStep, TimeZone)>,
+pub(super) enum Periods {
+    Fixed { length: i64 },
+    Calendar { step: CalendarStep, zone: TimeZone, average_length: i64 },
+    Scheduled(Box<Timetable>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum CalendarStep {
+pub(super) enum CalendarStep {
     Days(i64),
     Months(i64),
 }
 
 /// One period. It includes its `start`, and not its `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Period {
-    pub(crate) number: i64,
-    pub(crate) start: i64,
-    pub(crate) end: i64,
+pub(super) struct Period {
+    pub(super) number: i64,
+    pub(super) start: i64,
+    pub(super) end: i64,
 }
 
 impl Periods {
-    /// Without a `zone`, calendar periods follow the machine's zone, or UTC if the machine has none.
-    pub(crate) fn new(length: Duration, zone: Option<&str>) -> Result<Self, String> {
-        if length.is_zero() || !length.subsec_nanos().is_multiple_of(1_000_000) {
+    /// Without a `zone`, calendar periods follow the machine's.
+    pub(super) fn of_length(duration: Duration, zone: Option<&str>, now: i64) -> Result<Self, String> {
+        if duration.is_zero() || !duration.subsec_nanos().is_multiple_of(1_000_000) {
             return Err("`once_per` must be a whole number of milliseconds, and at least one".into());
         }
-        let zone = zone.map(find_zone).transpose()?;
-        let length = milliseconds(length);
-        let calendar = CalendarStep::of(length).map(|step| (step, zone.unwrap_or_else(TimeZone::system)));
-        Ok(Self { length, calendar })
+        let (length, zone) = (milliseconds(duration), zone.map(zone::named).transpose()?);
+        if let Some(step) = CalendarStep::of(length) {
+            return Ok(Self::Calendar { step, zone: zone.map_or_else(zone::of_machine, Ok)?, average_length: length });
+        }
+        if zone.is_some_and(|zone| zone::offsets_in_coming_year(&zone, now).any(|offset| offset % length != 0)) {
+            return Err(format!(
+                "periods of {} count from midnight UTC, so they do not follow the clocks of this `zone`; give the local \
+                 times as a `schedule`, such as \"0 9,18 * * *\", or remove `zone`",
+                humantime::format_duration(duration)
+            ));
+        }
+        Ok(Self::Fixed { length })
+    }
+
+    pub(super) fn of_schedule(expression: &str, zone: Option<&str>) -> Result<Self, String> {
+        let zone = zone.ok_or(
+            "a `schedule` needs a `zone`, such as \"Europe/Berlin\" or \"UTC\", so that all replicas agree on its times",
+        )?;
+        Ok(Self::Scheduled(Box::new(Timetable::new(expression, zone::named(zone)?)?)))
     }
 
     /// The period that includes `time`.
-    pub(crate) fn at(&self, time: i64) -> Result<Period, String> {
-        let period = match &self.calendar {
+    pub(super) fn at(&self, time: i64) -> Result<Period, String> {
+        let period = match self {
             _ if time < 0 => None,
-            Some((step, zone)) => step.period_at(time, zone),
-            None => {
-                let start = time - time % self.length;
-                Some(Period { number: start, start, end: start.saturating_add(self.length) })
+            Self::Fixed { length } => {
+                let start = time - time % length;
+                Some(Period { number: start, start, end: start.saturating_add(*length) })
+            }
+            Self::Calendar { step, zone, .. } => date_at(time, zone).and_then(|today| step.period_of(today, zone)),
+            Self::Scheduled(timetable) => {
+                timetable.firings_around(time).map(|[start, end]| Period { number: start, start, end })
             }
         };
-        period.ok_or_else(|| "this machine's clock is not in 1970 to 9999; set it".into())
+        period.ok_or_else(|| "this machine's clock is before 1970, or thousands of years ahead; set it".into())
+    }
+
+    /// The period with the highest number that is at most `number`.
+    pub(super) fn last_up_to(&self, number: i64) -> Option<Period> {
+        match self {
+            Self::Calendar { step, zone, .. } => step.period_of(date_at(number, &TimeZone::UTC)?, zone),
+            _ => self.at(number).ok(),
+        }
     }
 
     /// The period for which a call at `time` was meant, if its timer fired early. `None` if the next period is too far off.
-    pub(crate) fn imminent(&self, time: i64) -> Option<Period> {
-        let end = self.at(time).ok()?.end;
-        if end - time > MAX_EARLINESS.min(self.length / 100) {
+    pub(super) fn imminent(&self, time: i64) -> Option<Period> {
+        let Period { start, end, .. } = self.at(time).ok()?;
+        if end - time > MAX_EARLINESS.min(end.saturating_sub(start) / 100) {
             return None;
         }
         self.at(end).ok()
@@ -80,21 +115,34 @@ impl Periods {
 
     /// The number up to which the periods are done, according to a mark with this `number` that was set at `set_at`.
     ///
-    /// That is the mark's number, except in a mark for months or years of average length, which release 0.1 stored. Such
-    /// a period can start in the month before its run, and the month of the run must not run again.
-    pub(crate) fn done_up_to(&self, number: i64, set_at: i64) -> i64 {
-        let Some((CalendarStep::Months(_), _)) = self.calendar else { return number };
-        let is_of_average_period = number % self.length == 0 && set_at - set_at % self.length == number;
-        match self.at(set_at) {
-            Ok(period) if is_of_average_period && !is_first_of_month(number) => number.max(period.number),
+    /// That is the mark's number, except in two kinds of mark that earlier releases have stored. One for a Thursday counts
+    /// for the week in which that lies. One for months or years of average length counts for the month of its run,
+    /// although such a period can start in the month before.
+    pub(super) fn done_up_to(&self, number: i64, set_at: i64) -> i64 {
+        let Self::Calendar { step, average_length, .. } = self else { return number };
+        let is_old_number = number > 0 && number % average_length == 0;
+        match step {
+            CalendarStep::Days(_) if step.is_weeks() && is_old_number => number - MONDAY_TO_THURSDAY * DAY,
+            CalendarStep::Months(_) if is_old_number && !is_first_of_month(number) => match self.at(set_at) {
+                Ok(period) if set_at - set_at % average_length == number => period.number,
+                _ => number,
+            },
             _ => number,
         }
+    }
+
+    /// Whether a mark with this `number`, which is known to have been there at `seen_at`, could be one of these periods'.
+    pub(super) fn could_have_marked(&self, number: i64, seen_at: i64) -> bool {
+        // East of Greenwich a day's number lies hours after its start. No other kind of period is marked so far ahead.
+        let is_date_of_calendar = number % DAY == 0 && number.saturating_sub(seen_at) > MAX_CLOCK_LEAD;
+        let is_own_number = self.last_up_to(number).is_some_and(|period| period.number == number);
+        is_own_number && (matches!(self, Self::Calendar { .. }) || !is_date_of_calendar)
     }
 }
 
 impl Period {
     /// How long a call that has started just before this period still has to wait at `now`.
-    pub(crate) fn time_until_start(&self, now: i64) -> Duration {
+    pub(super) fn time_until_start(&self, now: i64) -> Duration {
         // The upper bound matters if the machine's clock has been set back since the call started.
         Duration::from_millis(self.start.saturating_sub(now).clamp(0, MAX_EARLINESS).unsigned_abs())
     }
@@ -113,13 +161,17 @@ impl CalendarStep {
         }
     }
 
-    fn period_at(self, time: i64, zone: &TimeZone) -> Option<Period> {
-        let today = zone.to_datetime(Timestamp::from_millisecond(time).ok()?).date();
+    fn is_weeks(self) -> bool {
+        matches!(self, Self::Days(days) if days % 7 == 0)
+    }
+
+    fn period_of(self, date: Date, zone: &TimeZone) -> Option<Period> {
         let (elapsed, step) = match self {
-            Self::Days(step) => (today.duration_since(FIRST_DATE).as_hours() / 24, step),
-            Self::Months(step) => ((i64::from(today.year()) - 1970) * 12 + i64::from(today.month()) - 1, step),
+            Self::Days(step) => (date.duration_since(FIRST_DATE).as_hours() / 24, step),
+            Self::Months(step) => ((i64::from(date.year()) - 1970) * 12 + i64::from(date.month()) - 1, step),
         };
-        let before_period = elapsed - elapsed.rem_euclid(step);
+        let head_start = if self.is_weeks() { MONDAY_TO_THURSDAY } else { 0 };
+        let before_period = elapsed - (elapsed + head_start).rem_euclid(step);
         let first_date = self.date_after(before_period)?;
         let next_first_date = self.date_after(before_period + step);
         Some(Period {
@@ -144,22 +196,12 @@ fn start_of(date: Date, zone: &TimeZone) -> Option<i64> {
     zone.to_timestamp(date.into()).ok().map(Timestamp::as_millisecond)
 }
 
-fn is_first_of_month(number: i64) -> bool {
-    number % DAY == 0
-        && Timestamp::from_millisecond(number).is_ok_and(|time| TimeZone::UTC.to_datetime(time).day() == 1)
+fn date_at(time: i64, zone: &TimeZone) -> Option<Date> {
+    Timestamp::from_millisecond(time).ok().map(|time| zone.to_datetime(time).date())
 }
 
-fn find_zone(name: &str) -> Result<TimeZone, String> {
-    // A machine without zone data knows no name at all, and UTC has to work there too.
-    if ["UTC", "Etc/UTC"].iter().any(|utc| utc.eq_ignore_ascii_case(name)) {
-        return Ok(TimeZone::UTC);
-    }
-    TimeZone::get(name).map_err(|_| {
-        format!(
-            "this machine does not know the time zone \"{name}\"; write a name such as \"Europe/Berlin\" or \"UTC\", \
-             and install tzdata if the machine has no zone data"
-        )
-    })
+fn is_first_of_month(number: i64) -> bool {
+    number % DAY == 0 && date_at(number, &TimeZone::UTC).is_some_and(|date| date.day() == 1)
 }
 
 fn milliseconds(duration: Duration) -> i64 {

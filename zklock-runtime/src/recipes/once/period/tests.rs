@@ -3,9 +3,15 @@ use jiff::ToSpan;
 use super::*;
 
 const HOUR: i64 = 3_600_000;
+/// The start of 2026.
+const NOW: i64 = 1_767_225_600_000;
 
 fn periods(length: &str, zone: &str) -> Periods {
-    Periods::new(humantime::parse_duration(length).unwrap(), Some(zone)).unwrap()
+    Periods::of_length(humantime::parse_duration(length).unwrap(), Some(zone), NOW).unwrap()
+}
+
+fn length_of(text: &str) -> i64 {
+    milliseconds(humantime::parse_duration(text).unwrap())
 }
 
 fn time(text: &str) -> i64 {
@@ -91,7 +97,7 @@ fn months_quarters_and_years_start_on_their_first_date() {
 #[test]
 fn the_units_of_a_duration_decide_which_calendar_step_it_is() {
     use CalendarStep::{Days, Months};
-    let step = |length| CalendarStep::of(milliseconds(humantime::parse_duration(length).unwrap()));
+    let step = |length| CalendarStep::of(length_of(length));
     assert_eq!(["30d", "365d", "2w", "48h"].map(step), [Days(30), Days(365), Days(14), Days(2)].map(Some));
     assert_eq!(["18months", "1y 6months", "4y", "25months"].map(step), [18, 18, 48, 25].map(Months).map(Some));
     assert_eq!(["12h", "36h", "1d 1ms", "1month 1d"].map(step), [None; 4]);
@@ -99,20 +105,68 @@ fn the_units_of_a_duration_decide_which_calendar_step_it_is() {
 
 /// Stored marks have these numbers, so they can never change.
 #[test]
-fn on_utc_all_but_months_and_years_are_multiples_of_their_length() {
+fn on_utc_all_but_weeks_months_and_years_are_multiples_of_their_length() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for length in ["1ms", "7s", "1h", "36h", "1d", "2d", "1w", "2w", "30d", "365d"] {
-        let periods = periods(length, "UTC");
-        for time in [0, periods.length - 1, periods.length].into_iter().chain([(); 200].map(|()| rng.i64(0..1 << 42))) {
-            let start = time - time % periods.length;
-            assert_eq!(periods.at(time).unwrap(), Period { number: start, start, end: start + periods.length });
+    for text in ["1ms", "7s", "1h", "36h", "1d", "2d", "30d", "365d"] {
+        let (periods, length) = (periods(text, "UTC"), length_of(text));
+        for time in [0, length - 1, length].into_iter().chain([(); 200].map(|()| rng.i64(0..1 << 42))) {
+            let start = time - time % length;
+            assert_eq!(periods.at(time).unwrap(), Period { number: start, start, end: start + length });
         }
     }
 }
 
 #[test]
-fn a_zone_does_not_move_shorter_periods_and_the_repeated_hour_is_one_of_its_own() {
-    assert_eq!(periods("1h", "Asia/Kolkata").at(time("2026-01-01T10:45Z")).unwrap().number, time("2026-01-01T10:00Z"));
+fn weeks_start_on_monday_and_a_mark_for_a_thursday_counts_for_the_week_in_which_it_lies() {
+    for (text, zone) in [("1w", "UTC"), ("7d", "Pacific/Auckland"), ("2w", "America/Los_Angeles")] {
+        let (weeks, length) = (periods(text, zone), length_of(text));
+        for day in dates(date(2026, 1, 1), date(2026, 12, 31)) {
+            let week = weeks.at(cron(day, (0, 0), zone)).unwrap();
+            let first_date = date_at(week.number, &TimeZone::UTC).unwrap();
+            assert_eq!(first_date.weekday(), jiff::civil::Weekday::Monday);
+            assert_eq!(week.start, cron(first_date, (0, 0), zone));
+            assert!((week.number..week.number + length).contains(&number_of(day)), "{text} {day}");
+
+            let thursday = number_of(day) - number_of(day) % length;
+            assert_eq!(weeks.done_up_to(thursday, number_of(day)), thursday - 3 * DAY);
+            assert!(weeks.could_have_marked(thursday - 3 * DAY, number_of(day)));
+        }
+    }
+}
+
+#[test]
+fn a_mark_is_a_jobs_own_only_if_the_job_could_have_set_it() {
+    let nightly = Periods::of_schedule("0 22 * * *", Some("Europe/Berlin")).unwrap();
+    let [hours, days, months] = ["1h", "1d", "1month"].map(|length| periods(length, "Australia/Sydney"));
+    for (periods, number, seen_at, is_own) in [
+        (&days, "2026-01-05T00:00Z", "2026-01-04T13:05Z", true),
+        (&days, "2026-01-05T02:55Z", "2026-01-05T02:55Z", false),
+        (&months, "2026-01-05T00:00Z", "2026-01-05T00:00Z", false),
+        (&hours, "2026-01-05T00:00Z", "2026-01-04T23:59Z", true),
+        (&hours, "2026-01-05T00:00Z", "2026-01-04T13:05Z", false),
+        // Somebody has raised the mark by hand, to skip some runs.
+        (&hours, "2026-01-05T06:00Z", "2026-01-04T13:05Z", true),
+        (&nightly, "2026-01-05T21:00Z", "2026-01-05T21:00Z", true),
+        (&nightly, "2026-01-05T22:00Z", "2026-01-05T22:00Z", false),
+    ] {
+        assert_eq!(periods.could_have_marked(time(number), time(seen_at)), is_own, "{number} at {seen_at}");
+    }
+    for periods in [nightly, hours, days, months] {
+        assert!(!periods.could_have_marked(i64::MAX, NOW) && !periods.could_have_marked(i64::MIN, NOW));
+    }
+}
+
+#[test]
+fn a_zone_is_refused_if_a_period_would_ignore_it_in_any_season() {
+    let is_taken =
+        |(length, zone)| Periods::of_length(humantime::parse_duration(length).unwrap(), Some(zone), NOW).is_ok();
+    let ignored = [("12h", "Asia/Singapore"), ("1h", "Asia/Kolkata"), ("2h", "Europe/London"), ("36h", "Asia/Tokyo")];
+    let harmless = [("8h", "Asia/Singapore"), ("30m", "Asia/Kolkata"), ("1h", "Europe/London"), ("36h", "UTC")];
+    assert_eq!([ignored.map(is_taken), harmless.map(is_taken)], [[false; 4], [true; 4]]);
+}
+
+#[test]
+fn the_repeated_hour_is_a_period_of_its_own() {
     let hours = periods("1h", "Europe/Berlin");
     let [summer, winter] = ["2026-10-25T02:30+02", "2026-10-25T02:30+01"].map(|at| hours.at(time(at)).unwrap().number);
     assert_eq!(winter - summer, HOUR);
@@ -134,7 +188,7 @@ fn a_stored_mark_for_an_average_month_counts_for_the_month_of_its_run() {
     let months = periods("1month", "UTC");
     for day in dates(date(2025, 1, 1), date(2030, 12, 31)) {
         let run = cron(day, (6, 0), "UTC");
-        let done = months.done_up_to(run - run % months.length, run);
+        let done = months.done_up_to(run - run % length_of("1month"), run);
         let month = months.at(run).unwrap();
         assert!((month.number..month.end).contains(&done), "{day}");
     }
@@ -149,11 +203,12 @@ fn a_stored_mark_for_an_average_month_counts_for_the_month_of_its_run() {
 #[test]
 fn extreme_lengths_and_clocks_give_a_period_or_an_error() {
     for length in [Duration::from_secs(u64::MAX), 1000 * YEAR, 1_000_000 * YEAR, Duration::from_secs(86_400 << 30)] {
-        let periods = Periods::new(length, Some("Asia/Tokyo")).unwrap();
+        let zone = if CalendarStep::of(milliseconds(length)).is_some() { "Asia/Tokyo" } else { "UTC" };
+        let periods = Periods::of_length(length, Some(zone), NOW).unwrap();
         assert_eq!((periods.at(time("2026-01-01T00:00Z")).unwrap().number, periods.imminent(1 << 40)), (0, None));
     }
     for length in [Duration::ZERO, Duration::from_micros(1500)] {
-        assert!(Periods::new(length, None).is_err());
+        assert!(Periods::of_length(length, None, NOW).is_err());
     }
     assert!(periods("1d", "UTC").at(-1).is_err() && periods("1d", "UTC").at(i64::MAX).is_err());
 }
@@ -161,8 +216,8 @@ fn extreme_lengths_and_clocks_give_a_period_or_an_error() {
 #[test]
 fn an_unknown_zone_is_named_whatever_the_length() {
     for (length, zone) in [(YEAR, "Europe/Berln"), (Duration::from_secs(1), "CEST"), (MONTH, ""), (MONTH, "../UTC")] {
-        let error = Periods::new(length, Some(zone)).unwrap_err();
+        let error = Periods::of_length(length, Some(zone), NOW).unwrap_err();
         assert!(error.contains(&format!("\"{zone}\"")), "{error}");
     }
-    assert!(Periods::new(MONTH, Some("europe/berlin")).is_ok());
+    assert!(Periods::of_length(MONTH, Some("europe/berlin"), NOW).is_ok());
 }
