@@ -190,7 +190,14 @@ fn is_service_link(variable: &str, value: &OsString) -> bool {
 }
 
 fn text_of<'a>(variable: &str, value: &'a OsString) -> Result<&'a str, LockError> {
-    value.to_str().ok_or_else(|| invalid(format!("the value is not UTF-8 (from {variable})")))
+    let problem = match value.to_str() {
+        None => "the value is not UTF-8",
+        Some(text) if text.split_once(PREFIX).is_some_and(|(_, rest)| rest.contains('=')) => {
+            "the value holds another variable; give each a line of its own, which ends in a line feed"
+        }
+        Some(text) => return Ok(text),
+    };
+    Err(invalid(format!("{problem} (from {variable})")))
 }
 
 fn value_for(key: &str, variable: &str, value: &OsString) -> Result<String, LockError> {

@@ -23,7 +23,8 @@ pub(super) fn refuse(text: &str) -> Result<(), String> {
     } else {
         return Ok(());
     };
-    Err(format!("{text:?} has {problem}"))
+    // The text is not quoted, since a secret may follow a separator.
+    Err(format!("the value of `connect` or `namespace` has {problem}"))
 }
 
 /// Refuses a root in which an accent is a character of its own, as in macOS's file names and in text copied from them.
@@ -123,7 +124,7 @@ fn separator(text: &str) -> Option<&str> {
     let at_the_ends = || text.strip_prefix('=').map(|_| "=").or(text.strip_suffix('\\').map(|_| "\\"));
     // The `KEY=` of `prod KEY=value`, `prod,KEY=value` or `prod?key=value`.
     let assignment = || {
-        let mut words = text.split([' ', '\t', ',', '?', '&']).skip(1);
+        let mut words = text.split([' ', '\t', '\r', '\n', ',', '?', '&']).skip(1);
         words.find_map(|word| word.find('=').map(|end| &word[..=end]))
     };
     anywhere.or_else(at_the_ends).or_else(assignment)

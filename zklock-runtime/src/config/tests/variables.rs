@@ -215,6 +215,25 @@ fn a_variable_is_refused_if_there_is_no_default_client_to_set() {
     assert!(message.starts_with("ZKLOCK_NAMESPACE has no effect: it sets `namespace`"), "{message}");
 }
 
+/// An env file whose lines were not split puts all later lines into the first value.
+#[test]
+fn a_value_that_has_swallowed_other_variables_is_refused_and_not_quoted() {
+    for name in ["ZKLOCK_CONNECT", "ZKLOCK_NAMESPACE", "ZKLOCK_LOCK_DELAY", "ZKLOCK_IDENTITY", "ZKLOCK_DIGEST_PASSWORD"]
+    {
+        for separator in ["\r", "\n", " ", ","] {
+            let value = format!("a{separator}ZKLOCK_SASL_PASSWORD={SECRET}");
+            let message = read(Some(FILE), &[(name, &value)]).unwrap_err();
+            assert!(message.contains("another variable") && message.contains(name), "{message}");
+            assert!(!message.contains(SECRET), "{message}");
+        }
+    }
+    for separator in ["\r", "\n", " ", ";"] {
+        let value = format!("zk/prod{separator}DB_PASSWORD={SECRET}");
+        let message = read(Some(FILE), &[("ZKLOCK_CONNECT", &value)]).unwrap_err();
+        assert!(message.contains("leftover separator") && !message.contains(SECRET), "{message}");
+    }
+}
+
 #[test]
 fn every_key_has_a_variable() {
     // The error for an unknown key lists the known ones.
