@@ -26,6 +26,7 @@ pub mod java;
 #[cfg(doctest)]
 mod manual;
 mod marks;
+mod notices;
 mod observer;
 mod peer;
 mod port;
@@ -46,6 +47,7 @@ pub use files::make_hanging_file;
 pub use four_letter::{Mode, Stats};
 pub use group::{Group, Member};
 pub use marks::store_marks;
+pub use notices::store_notice;
 pub use observer::{Observer, unique_path};
 pub use peer::{Curator, CuratorBuilder, CuratorState, Kazoo, PeerLock, Pending, Zklock};
 pub use port::Port;

@@ -14,7 +14,6 @@ use crate::engine::{Engine, Handle};
 use crate::error::{ErrorKind, LockError};
 use crate::messages::Request;
 use crate::protocol::Timing;
-use crate::recipes::deadlock::{self, Ring};
 use crate::recipes::inspect::{self, LockStatus, MarkList, MarkStatus, Watch};
 
 /// A handle to one configured client. Clones are cheap and share its sessions.
@@ -188,30 +187,6 @@ impl Client {
     /// ```
     pub fn watch_under(&self, path: &str) -> Watch<Vec<LockStatus>> {
         inspect::watch_under(self.0.clone(), path)
-    }
-
-    /// The deadlocks in which a holder of one of these locks takes part, in any process.
-    ///
-    /// A ring shows about two seconds after it has closed. One in which no call has a timeout is ended at once, so
-    /// those that are found here mostly wait for a deadline.
-    ///
-    /// # Errors
-    ///
-    /// `Unavailable` after `connect_timeout`, or `Shutdown`. What an ACL hides is passed over.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// let locks = client.locks_under("/accounts").await?;
-    /// for ring in client.rings(&locks).await? {
-    ///     println!("{:?}", ring.waits);
-    /// }
-    /// # Ok(()) }
-    /// ```
-    pub async fn rings(&self, locks: &[LockStatus]) -> Result<Vec<Ring>, LockError> {
-        let dirs = locks.iter().map(|lock| self.0.locate(&lock.path, "")).collect();
-        deadlock::cycles_through(&self.0, dirs).await
     }
 
     /// The connection's states from now on, starting with the current one if it has ever connected.

@@ -78,7 +78,9 @@ fn imports_point_down() {
         for path in line.replace("recipes::", "").split("crate::").skip(1) {
             let target = path.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
             // What is no module is a re-export of `lib.rs`, which is above them all.
-            if height(target).is_none_or(|target| target > own) {
+            let is_upward = height(target).is_none_or(|target| target > own);
+            // This recipe adds a method to `Client`, which takes what inspection gives.
+            if is_upward && !(module == "deadlock" && ["client", "inspect"].contains(&target)) {
                 upward.push(format!("{place}: {}", line.trim()));
             }
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures_util::future::{join, join_all, join3};
 use tokio::sync::Barrier;
 use tokio::time::sleep;
-use zklock_runtime::{ErrorKind, Lock, LockError};
-use zklock_tests::{UNTIL_ANSWERED, enqueue, eventually};
+use zklock_runtime::{Client, ErrorKind, Lock, LockError};
+use zklock_tests::{PATIENCE, UNTIL_ANSWERED, enqueue, eventually};
 
 use crate::store::Store;
 
@@ -14,10 +14,11 @@ on_both_stores!(
     one_call_of_a_ring_fails_and_lists_it,
     a_ring_within_one_client_ends_also_when_batched,
     a_ring_of_batched_locks_across_two_clients_ends,
-    a_deadline_ends_its_ring_and_lists_it,
+    one_of_two_opposite_transfers_fails_before_its_timeout,
+    a_ring_ends_at_once_whichever_of_its_calls_has_a_timeout,
     a_ring_through_a_list_and_a_backlog_ends,
     a_ring_through_a_queued_writer_ends,
-    a_queued_writers_timeout_counts_as_the_deadline_of_its_ring,
+    a_ring_through_a_queued_writer_ends_before_that_writers_timeout,
     a_ring_through_a_siblings_turn_ends,
     a_chain_that_waits_for_itself_through_another_client_fails,
     a_ring_of_blocking_calls_ends_during_a_shutdown,
@@ -104,25 +105,59 @@ async fn in_process_a_ring_ends_by_the_paused_clock() {
     assert!(start.elapsed() > Duration::from_secs(1));
 }
 
-async fn a_deadline_ends_its_ring_and_lists_it(store: &Store) {
+async fn one_of_two_opposite_transfers_fails_before_its_timeout(store: &Store) {
+    let ([seven, eight], met) = (["7", "8"].map(|account| store.below(account)), Barrier::new(2));
+    let transfer = |client: &Client, from: &str, to: &str| {
+        nest(client.lock(from).timeout(PATIENCE), &met, client.lock(to).timeout(PATIENCE / 2))
+    };
+    let outcomes = join_all([transfer(&store.client, &seven, &eight), transfer(&store.rival, &eight, &seven)]).await;
+    let message = the_only_failure(outcomes, ErrorKind::WouldDeadlock);
+    assert!(message.contains(&format!("holds {eight} and waits for {seven}")), "{message}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_process_a_ring_with_timeouts_ends_as_soon_as_one_without() {
+    let store = Store::in_process("as-soon").await;
+    let time_to_end = async |limit: fn(Lock) -> Lock| {
+        let (met, start) = (Barrier::new(2), tokio::time::Instant::now());
+        let [seven, eight] = ["7", "8"].map(|account| limit(store.client.lock(store.below(account))));
+        let outcomes = join_all([nest(seven.clone(), &met, eight.clone()), nest(eight, &met, seven)]).await;
+        the_only_failure(outcomes, ErrorKind::WouldDeadlock);
+        start.elapsed()
+    };
+    assert_eq!(time_to_end(|lock| lock.timeout(Duration::from_secs(5))).await, time_to_end(|lock| lock).await);
+}
+
+async fn a_ring_ends_at_once_whichever_of_its_calls_has_a_timeout(store: &Store) {
+    let ring = async |name: &str, is_limited: [bool; 2]| {
+        let ([a, b], met) =
+            (["a", "b"].map(|path| store.client.lock(store.below(&[name, path].concat()))), Barrier::new(2));
+        let limit =
+            |lock: &Lock, is_limited| if is_limited { lock.clone().timeout(PATIENCE / 2) } else { lock.clone() };
+        let calls = [nest(a.clone(), &met, limit(&b, is_limited[0])), nest(b, &met, limit(&a, is_limited[1]))];
+        the_only_failure(join_all(calls).await, ErrorKind::WouldDeadlock);
+    };
+    join(ring("first", [true, false]), ring("second", [false, true])).await;
+}
+
+/// The ring is shown between the round in which its calls acknowledge it and the round in which one of them fails.
+#[tokio::test(start_paused = true)]
+async fn in_process_a_ring_is_shown_until_it_is_ended() {
+    let store = Store::in_process("shown").await;
     let ([a, b], met) = (["a", "b"].map(|name| store.below(name)), Barrier::new(2));
     let limited = nest(store.client.lock(&a), &met, store.client.lock(&b).timeout(Duration::from_secs(8)));
-    let unlimited = nest(store.rival.lock(&b), &met, store.rival.lock(&a));
+    let unlimited = nest(store.client.lock(&b), &met, store.client.lock(&a));
     let onlooker = eventually("the ring to be shown", || async {
         let locks = store.rival.locks_under(&store.path).await.unwrap();
-        let rings = store.rival.rings(&locks).await.unwrap();
-        let [ring] = &rings[..] else { return false };
-        let mut waits: Vec<_> =
-            ring.waits.iter().map(|wait| (&wait.holds, &wait.waits_for, wait.has_deadline)).collect();
-        waits.sort();
+        let [ring] = &store.rival.rings(&locks).await.unwrap()[..] else { return false };
+        let waits: Vec<_> = ring.waits.iter().map(|wait| (&wait.holds, &wait.waits_for, wait.has_deadline)).collect();
         assert_eq!(waits, [(&a, &b, true), (&b, &a, false)]);
         let shown: Vec<_> = locks.iter().map(|lock| (&lock.path, lock.participants.len())).collect();
         assert_eq!(shown, [(&a, 2), (&b, 2)], "a notice is no lock");
         true
     });
     let (limited, unlimited, ()) = join3(limited, unlimited, onlooker).await;
-    let message = the_only_failure([limited, unlimited], ErrorKind::Timeout);
-    assert!(message.contains("deadlock") && message.contains(&format!("holds {b} and waits for {a}")), "{message}");
+    the_only_failure([limited, unlimited], ErrorKind::WouldDeadlock);
 }
 
 async fn a_ring_through_a_list_and_a_backlog_ends(store: &Store) {
@@ -140,42 +175,26 @@ async fn a_ring_through_a_list_and_a_backlog_ends(store: &Store) {
 }
 
 async fn a_ring_through_a_queued_writer_ends(store: &Store) {
+    end_a_ring_through(store, store.client.lock(store.below("shared")).write()).await;
+}
+
+async fn a_ring_through_a_queued_writer_ends_before_that_writers_timeout(store: &Store) {
+    end_a_ring_through(store, store.client.lock(store.below("shared")).write().timeout(PATIENCE / 2)).await;
+}
+
+async fn end_a_ring_through(store: &Store, writer: Lock) {
     let ([shared, mutex], met) = (["shared", "mutex"].map(|name| store.below(name)), Barrier::new(3));
     let first = nest(store.client.lock(&shared).read(), &met, store.client.lock(&mutex));
     let second = nest(store.rival.lock(&mutex), &met, store.rival.lock(&shared).read());
     let writer = async {
         store.wait_for_participants(&shared, 1).await;
-        let writer = enqueue(store.client.lock(&shared).write().run(async {})).await;
+        let writer = enqueue(writer.run(async {})).await;
         store.wait_for_participants(&shared, 2).await;
         met.wait().await;
         writer.await.unwrap().unwrap();
     };
     let (first, second, ()) = join3(first, second, writer).await;
     the_only_failure([first, second], ErrorKind::WouldDeadlock);
-}
-
-async fn a_queued_writers_timeout_counts_as_the_deadline_of_its_ring(store: &Store) {
-    let ([shared, mutex], met) = (["shared", "mutex"].map(|name| store.below(name)), Barrier::new(3));
-    let first = nest(store.client.lock(&shared).read(), &met, store.client.lock(&mutex));
-    let second = nest(store.rival.lock(&mutex), &met, store.rival.lock(&shared).read());
-    let writer = async {
-        store.wait_for_participants(&shared, 1).await;
-        let writer = enqueue(store.client.lock(&shared).write().timeout(zklock_tests::PATIENCE).acquire()).await;
-        store.wait_for_participants(&shared, 2).await;
-        met.wait().await;
-        eventually("the ring to be shown", || async {
-            let locks = store.rival.locks_under(&store.path).await.unwrap();
-            let [ring] = &store.rival.rings(&locks).await.unwrap()[..] else { return false };
-            let mut waits: Vec<_> = ring.waits.iter().map(|wait| (&wait.waits_for, wait.has_deadline)).collect();
-            waits.sort();
-            assert_eq!(waits, [(&mutex, false), (&shared, true)]);
-            true
-        })
-        .await;
-        writer.abort();
-    };
-    let (first, second, ()) = join3(first, second, writer).await;
-    first.and(second).unwrap();
 }
 
 async fn a_ring_through_a_siblings_turn_ends(store: &Store) {
@@ -202,7 +221,7 @@ async fn a_ring_of_blocking_calls_ends_during_a_shutdown(store: &Store) {
         std::thread::spawn(move || outer.run_blocking(body).unwrap())
     });
     tokio::task::spawn_blocking(move || met.wait()).await.unwrap();
-    client.shutdown(zklock_tests::PATIENCE).await.unwrap();
+    client.shutdown(PATIENCE).await.unwrap();
     the_only_failure(threads.map(|thread| thread.join().unwrap()), ErrorKind::WouldDeadlock);
 }
 
@@ -272,19 +291,14 @@ async fn a_path_that_is_named_like_a_notice_is_an_ordinary_lock(store: &Store) {
     assert_eq!(locks.iter().map(|lock| &lock.path).collect::<Vec<_>>(), [&store.path, &path]);
 }
 
-/// A ring that waits for its deadline keeps its notices in place.
 async fn a_lock_on_the_directory_of_some_notices_does_not_wait_for_them(store: &Store) {
-    let ([a, b, notices], met) = (["a", "b", "a%waits"].map(|name| store.below(name)), Barrier::new(2));
-    let ring = join(
-        nest(store.client.lock(&a), &met, store.client.lock(&b).timeout(Duration::from_secs(60))),
-        nest(store.rival.lock(&b), &met, store.rival.lock(&a)),
-    );
+    let [a, b, notices] = ["a", "b", "a%waits"].map(|name| store.below(name));
+    let held = store.client.lock(&a).acquire().await.unwrap();
+    let _busy = store.rival.lock(&b).acquire().await.unwrap();
+    // The first wait has a notice, because the second wants what it holds.
+    let waits = join(held.scope(store.client.lock(&b).acquire()), store.rival.lock(&a).acquire());
     let neighbour = async {
-        eventually("the notices to be published", || async {
-            let locks = store.rival.locks_under(&store.path).await.unwrap();
-            !store.rival.rings(&locks).await.unwrap().is_empty()
-        })
-        .await;
+        store.wait_for_notice(&a).await;
         // The notice is the first client's own, and foreign to the second.
         for (client, other) in [(&store.client, &store.rival), (&store.rival, &store.client)] {
             for lock in [client.lock(&notices), client.lock(&notices).read(), client.lock(&notices).write()] {
@@ -296,7 +310,7 @@ async fn a_lock_on_the_directory_of_some_notices_does_not_wait_for_them(store: &
         }
     };
     tokio::select! {
-        outcomes = ring => panic!("the ring ended early: {outcomes:?}"),
+        outcomes = waits => panic!("the waits ended early: {outcomes:?}"),
         () = neighbour => {}
     }
 }

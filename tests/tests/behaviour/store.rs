@@ -88,6 +88,14 @@ impl Store {
             .await;
     }
 
+    /// Waits until the holder of `path` has published its deadlock notice. In-process, only the time tells.
+    pub(crate) async fn wait_for_notice(&self, path: &str) {
+        match &self.backend {
+            Backend::InProcess(_) => tokio::time::sleep(Duration::from_secs(2)).await,
+            Backend::ZooKeeper(_, observer) => drop(observer.wait_for_children(&format!("{path}%waits"), 1).await),
+        }
+    }
+
     pub(crate) async fn assert_nothing_left(&self) {
         eventually("no lock to be left", || async { self.rival.locks_under(&self.path).await.unwrap().is_empty() })
             .await;

@@ -1,4 +1,7 @@
 //! Deadlocks, as `zklock status` shows them.
+//!
+//! A deadlock is ended just after it has been confirmed. So one shows here for long only if the call that has to fail
+//! is frozen, or is of release 0.2.0 and leaves the deadlock to a timeout.
 
 use serde_json::{Value, json};
 use zklock_runtime::{Ring, RingWait};

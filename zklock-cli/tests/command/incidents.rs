@@ -126,10 +126,10 @@ async fn a_ring_is_reported_though_no_queue_changes_after_it_has_closed() {
     let site = Site::new().await;
     let mut watch = Worker::spawn(&mut site.zklock("status --watch --json"));
     watch.expect("[]").await;
-    let (a, b) = (site.rival.lock("/a"), site.rival.lock("/b"));
-    let (first, second) = (a.acquire().await.unwrap(), b.acquire().await.unwrap());
-    tokio::spawn(first.scope(b.timeout(std::time::Duration::from_secs(600)).run(async {})));
-    tokio::spawn(second.scope(a.run(async {})));
+    let _guard = site.rival.lock_all(["/a", "/b"]).acquire().await.unwrap();
+    let _waiter = tokio::spawn(site.rival.lock("/b").acquire());
+    while serde_json::from_str::<Value>(&watch.line().await).unwrap()[1]["participants"][1].is_null() {}
+    crate::deadlocks::stage_a_standing_deadlock(&site).await;
     let report = loop {
         let locks: Value = serde_json::from_str(&watch.line().await).unwrap();
         if locks[0]["rings"].is_array() {

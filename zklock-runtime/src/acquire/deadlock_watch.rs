@@ -33,40 +33,26 @@ pub(super) struct Blocked<'a> {
 }
 
 impl Blocked<'_> {
-    /// Awaits `wait`, unless the call has to fail so that a deadlock ends. A `Timeout` names the wait's cycle, if it has one.
+    /// Awaits `wait`, unless the call has to fail so that a deadlock ends.
     pub(super) async fn unless_chosen_as_victim<T>(
         self,
         wanted: WantedResource,
         wait: impl Future<Output = Result<T, LockError>>,
     ) -> Result<T, LockError> {
-        let mut registration = None;
-        let outcome = match select(pin!(wait), pin!(self.until_chosen_as_victim(wanted, &mut registration))).await {
+        match select(pin!(wait), pin!(self.until_chosen_as_victim(wanted))).await {
             Either::Left((outcome, _)) => outcome,
             Either::Right((error, _)) => Err(error),
-        };
-        outcome.map_err(|error| {
-            match registration.filter(|_| error.kind() == ErrorKind::Timeout).and_then(|wait| wait.cycle()) {
-                Some(cycle) => error.adding(&format!("it was in a deadlock: {cycle}")),
-                None => error,
-            }
-        })
+        }
     }
 
-    /// From the end of the quiet period, `registration` keeps the wait in the search.
-    async fn until_chosen_as_victim(
-        &self,
-        wanted: WantedResource,
-        registration: &mut Option<WaitRegistration>,
-    ) -> LockError {
+    async fn until_chosen_as_victim(&self, wanted: WantedResource) -> LockError {
         let is_brief = matches!(self.wait, Wait::AtMost(limit) if limit <= QUIET_PERIOD);
         // A semaphore is in no cycle, since any of its holders may free a permit.
         if is_brief || matches!(self.kind, Kind::Permit(_)) {
             return pending().await;
         }
         self.client.engine.clock.sleep(QUIET_PERIOD).await;
-        let cycle = registration
-            .insert(WaitRegistration::new(self.client, wanted, self.wait != Wait::Forever, self.held()))
-            .await;
+        let cycle = WaitRegistration::new(self.client, wanted, self.wait != Wait::Forever, self.held()).await;
 
         let message = format!(
             "deadlock: {cycle}; this call has failed so that the others can go on; take these locks in one order \

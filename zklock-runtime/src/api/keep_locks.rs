@@ -15,7 +15,7 @@ use crate::run::{Finished, KeepGuard, Locked};
 ///
 /// A second call on a kept path re-enters. The future may borrow. A `keep_locks` inside another leaves its locks to the
 /// outer one. Locks are taken in the order of the calls, so two transactions can [deadlock](crate::Ring); one of them
-/// then fails with `WouldDeadlock` or `Timeout`.
+/// then fails with `WouldDeadlock`.
 ///
 /// # Errors
 ///

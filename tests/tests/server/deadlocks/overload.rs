@@ -46,7 +46,7 @@ async fn a_deadlock_ends_while_a_client_is_full() {
 async fn deadlocks_end_beside_ten_thousand_unrelated_waits() {
     under_load(async {
         const CROWD: u64 = 10_000;
-        /// A search that met cycles only by luck would not end so many in time. The simulation checks how long each takes.
+        /// A search that met cycles only by luck would not end so many in time.
         const DEADLOCKS: u64 = 20;
         let rig = Rig::start().await;
         let [crowded, keeper] = [(); 2].map(|()| ClientBuilder::new(&rig.server.address()).patient().build());

@@ -4,14 +4,16 @@
 //! queue and whether it has a node or not. So the order of a queue matters only between readers, and a waiting reader
 //! says in its notice whether a writer is ahead of it.
 
-use std::cmp::Reverse;
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
+use std::mem::replace;
 use std::sync::Arc;
 
-use super::components::strong_components;
-use super::resources::Resource;
 use crate::names::{Access, Notice};
+
+/// What a call can hold or wait for: a lock, or the turn that the sibling re-entries of one call take among themselves.
+///
+/// It is the lock's directory, and then 0 for the lock itself or else the number of the turn.
+pub(super) type Resource = (Arc<str>, u64);
 
 /// A place in [`WaitGraph::holders`].
 pub(super) type HolderId = usize;
@@ -27,7 +29,7 @@ pub(super) struct BlockedHolder {
 }
 
 impl BlockedHolder {
-    pub(super) fn holds(&self) -> Resource {
+    fn holds(&self) -> Resource {
         (self.dir.clone(), self.notice.holds_turn)
     }
 
@@ -35,104 +37,21 @@ impl BlockedHolder {
         (self.notice.wants_dir.clone(), self.notice.wants_turn)
     }
 
-    /// Whether its wait is for the reading holders of what it wants, or else whether it is for the other holders.
-    fn waits_for(&self, readers: bool, scope: WaitScope) -> bool {
-        let can_share = readers && self.notice.wants == Access::Read;
-        !can_share && (scope == WaitScope::AllWaits || !self.has_deadline(readers))
-    }
-
-    /// Whether a timeout will end its wait for the reading holders, or else its wait for the other holders.
-    pub(super) fn has_deadline(&self, behind_readers: bool) -> bool {
-        self.notice.has_deadline || (behind_readers && self.notice.wants == Access::ReadBehindWriter)
-    }
-
-    /// The later a holder's first notice, the higher this is. The notices of one transaction have the same zxid.
-    fn age_rank(&self) -> (i64, &str) {
-        (self.since, &self.notice.wait)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum WaitScope {
-    AllWaits,
-    UnlimitedWaits,
-}
-
-/// The waits of one scope, as edges between numbers.
-///
-/// The first vertices are the holders. Each further one is a *hub*, which leads to all the readers of a resource, or to
-/// all its other holders. A holder leads to hubs only, so many waiters behind many readers take no more edges than holders.
-struct Subgraph {
-    edges: Vec<Vec<usize>>,
-    /// Each vertex's place in `components`.
-    component_of: Vec<usize>,
-    /// Groups of holders that wait for each other, directly or not. A holder that is in no cycle has an empty one.
-    components: Vec<Component>,
-}
-
-#[derive(Clone, Default)]
-struct Component {
-    newest: Option<HolderId>,
-    /// The newest holder among those that hold another resource than `newest` does.
-    runner_up: Option<HolderId>,
-}
-
-impl Subgraph {
-    fn new(holders: &[BlockedHolder], scope: WaitScope) -> Self {
-        let (mut edges, mut hubs) = (vec![Vec::new(); holders.len()], BTreeMap::new());
-        for (id, holder) in holders.iter().enumerate() {
-            let hub = *hubs.entry((holder.holds(), holder.notice.holds_as_reader)).or_insert(edges.len());
-            edges.resize(edges.len().max(hub + 1), Vec::new());
-            edges[hub].push(id);
-        }
-        for (id, holder) in holders.iter().enumerate() {
-            let in_the_way = [false, true].into_iter().filter(|reads| holder.waits_for(*reads, scope));
-            edges[id].extend(in_the_way.filter_map(|reads| hubs.get(&(holder.wants(), reads))));
-        }
-
-        let component_of = strong_components(&edges);
-        let mut components = vec![Component::default(); edges.len()];
-        let is_in_a_cycle = |id: &HolderId| edges[*id].iter().any(|hub| component_of[*hub] == component_of[*id]);
-        let mut newest_first: Vec<_> = (0..holders.len()).filter(is_in_a_cycle).collect();
-        newest_first.sort_by_key(|id| Reverse(holders[*id].age_rank()));
-        for id in newest_first {
-            let component = &mut components[component_of[id]];
-            let newest = *component.newest.get_or_insert(id);
-            if holders[id].holds() != holders[newest].holds() {
-                component.runner_up.get_or_insert(id);
-            }
-        }
-        Self { edges, component_of, components }
-    }
-
-    fn component(&self, id: HolderId) -> &Component {
-        &self.components[self.component_of[id]]
-    }
-
-    /// The vertices of a shortest cycle, from this holder on.
-    fn shortest_cycle(&self, id: HolderId) -> Option<Vec<usize>> {
-        let (mut reached_from, mut next) = (BTreeMap::new(), VecDeque::from([id]));
-        while !reached_from.contains_key(&id) {
-            let from = next.pop_front()?;
-            for &to in self.edges[from].iter().filter(|to| self.component_of[**to] == self.component_of[id]) {
-                if let Entry::Vacant(entry) = reached_from.entry(to) {
-                    entry.insert(from);
-                    next.push_back(to);
-                }
-            }
-        }
-        let before = |vertex: &usize| reached_from.get(vertex).copied().filter(|_| *vertex != id);
-        let mut cycle: Vec<_> = std::iter::successors(reached_from.get(&id).copied(), before).collect();
-        cycle.reverse();
-        Some(cycle)
+    /// The notices of one transaction have the same zxid, so the names of the waits decide between those.
+    fn is_newer_than(&self, other: &Self) -> bool {
+        (self.since, &self.notice.wait) > (other.since, &other.notice.wait)
     }
 }
 
 pub(super) struct WaitGraph {
     pub(super) holders: Vec<BlockedHolder>,
-    wanted: BTreeSet<Resource>,
-    all_waits: Subgraph,
-    unlimited_waits: Subgraph,
+    /// The holders, by what they hold and by the names of their waits.
+    ids: BTreeMap<(Resource, Arc<str>), HolderId>,
+    /// A group is all the readers of one resource, or all its other holders. Edges lead to groups, so that many waiters
+    /// behind many readers do not need an edge for each pair.
+    groups: Vec<Vec<HolderId>>,
+    /// For each holder, the groups that it waits for.
+    waits_for: Vec<Vec<usize>>,
 }
 
 impl WaitGraph {
@@ -148,50 +67,82 @@ impl WaitGraph {
                 holders.push(holder);
             }
         }
-        Self {
-            wanted: holders.iter().map(BlockedHolder::wants).collect(),
-            all_waits: Subgraph::new(&holders, WaitScope::AllWaits),
-            unlimited_waits: Subgraph::new(&holders, WaitScope::UnlimitedWaits),
-            holders,
+
+        let mut groups = BTreeMap::<_, Vec<HolderId>>::new();
+        for (id, holder) in holders.iter().enumerate() {
+            groups.entry((holder.holds(), holder.notice.holds_as_reader)).or_default().push(id);
         }
+        let (keys, groups): (Vec<_>, Vec<_>) = groups.into_iter().unzip();
+        let groups_in_the_way = |waiter: &BlockedHolder| {
+            let group = |of_readers| keys.binary_search(&(waiter.wants(), of_readers)).ok();
+            let readers = group(true).filter(|_| waiter.notice.wants != Access::Read);
+            group(false).into_iter().chain(readers).collect()
+        };
+        let waits_for = holders.iter().map(groups_in_the_way).collect();
+        Self { holders, ids, groups, waits_for }
     }
 
-    pub(super) fn is_wanted(&self, resource: &Resource) -> bool {
-        self.wanted.contains(resource)
+    pub(super) fn find(&self, held: Resource, wait: Arc<str>) -> Option<HolderId> {
+        self.ids.get(&(held, wait)).copied()
     }
 
-    /// The zxid that this holder has to acknowledge, if it seems to be in a cycle.
+    /// The zxid that this holder has to acknowledge, if it seems to be in a cycle. No cycle through it has a newer notice.
     pub(super) fn to_acknowledge(&self, id: HolderId) -> Option<i64> {
-        Some(self.holders[self.all_waits.component(id).newest?].since)
+        let reached_from = self.walk(id, |_| true);
+        reached_from[id]?;
+        let reached = self.holders.iter().zip(reached_from).filter(|(_, from)| from.is_some());
+        reached.map(|(holder, _)| holder.since).max()
     }
 
-    /// A confirmed cycle that starts at this holder.
+    /// The shortest cycle from this holder on, if all of its waits have acknowledged the newest.
     pub(super) fn cycle(&self, id: HolderId) -> Option<Vec<HolderId>> {
-        self.confirmed_cycle(id, &self.all_waits)
-    }
-
-    /// The confirmed cycle of unlimited waits that this holder has to end by failing.
-    ///
-    /// Where cycles overlap, the newest holder of them all fails. So do the next newest for as long as they hold the same
-    /// resource, since no shortest cycle has two of those. If a cycle remains, a later round ends that.
-    pub(super) fn cycle_to_end(&self, id: HolderId) -> Option<Vec<HolderId>> {
-        let (own, component) = (&self.holders[id], self.unlimited_waits.component(id));
-        let is_among_newest = own.holds() == self.holders[component.newest?].holds()
-            && component.runner_up.is_none_or(|other| self.holders[other].age_rank() <= own.age_rank());
-        is_among_newest.then(|| self.confirmed_cycle(id, &self.unlimited_waits))?
-    }
-
-    /// The shortest cycle through this holder, if all of its waits have acknowledged the newest.
-    fn confirmed_cycle(&self, id: HolderId, waits: &Subgraph) -> Option<Vec<HolderId>> {
-        let mut cycle = waits.shortest_cycle(id)?;
-        cycle.retain(|vertex| *vertex < self.holders.len());
+        let cycle = self.shortest_cycle(id, |_| true)?;
         let newest = cycle.iter().map(|id| self.holders[*id].since).max()?;
         cycle.iter().all(|id| self.holders[*id].notice.seen >= newest).then_some(cycle)
+    }
+
+    /// A cycle that this holder has to end by failing: it is the newest in that cycle, and all have acknowledged it.
+    pub(super) fn cycle_to_end(&self, id: HolderId) -> Option<Vec<HolderId>> {
+        let own = &self.holders[id];
+        self.shortest_cycle(id, |holder| !holder.is_newer_than(own) && holder.notice.seen >= own.since)
+    }
+
+    /// A shortest cycle from `start` on, among the holders that count.
+    fn shortest_cycle(&self, start: HolderId, counts: impl Fn(&BlockedHolder) -> bool) -> Option<Vec<HolderId>> {
+        let reached_from = self.walk(start, counts);
+        let mut holder = reached_from[start]?;
+        let mut cycle = vec![holder];
+        while holder != start {
+            holder = reached_from[holder]?;
+            cycle.push(holder);
+        }
+        cycle.reverse();
+        Some(cycle)
+    }
+
+    /// Walks breadth first from `start`, among the holders that count. Gives for each holder the one from which the walk
+    /// has reached it. The walk reaches `start` itself only through a cycle.
+    fn walk(&self, start: HolderId, counts: impl Fn(&BlockedHolder) -> bool) -> Vec<Option<HolderId>> {
+        let mut reached_from = vec![None; self.holders.len()];
+        let mut is_visited = vec![false; self.groups.len()];
+        let mut pending = VecDeque::from([start]);
+        while let Some(waiter) = pending.pop_front() {
+            for &group in self.waits_for[waiter].iter().filter(|group| !replace(&mut is_visited[**group], true)) {
+                for &holder in self.groups[group].iter().filter(|holder| counts(&self.holders[**holder])) {
+                    reached_from[holder] = Some(waiter);
+                    pending.push_back(holder);
+                }
+            }
+        }
+        reached_from
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     /// An unlimited wait that began at `since`, and has acknowledged everything.
@@ -242,9 +193,11 @@ mod tests {
     }
 
     #[test]
-    fn nobody_fails_in_a_cycle_with_a_deadline() {
-        let limited = changed(holder("/a", "/b", 1), |notice| notice.has_deadline = true);
-        assert_eq!(judge([limited, holder("/b", "/a", 2)]), (vec![0, 1], vec![]));
+    fn deadlines_do_not_change_who_fails() {
+        let limited = |holder| changed(holder, |notice| notice.has_deadline = true);
+        let (older, newer) = (holder("/a", "/b", 1), holder("/b", "/a", 2));
+        assert_eq!(judge([limited(older.clone()), newer.clone()]), (vec![0, 1], vec![1]));
+        assert_eq!(judge([older, limited(newer)]), (vec![0, 1], vec![1]));
     }
 
     #[test]
@@ -252,19 +205,53 @@ mod tests {
         let reader = changed(holder("/a", "/b", 1), |notice| notice.holds_as_reader = true);
         let with = |access| judge([reader.clone(), changed(holder("/b", "/a", 2), |notice| notice.wants = access)]);
         assert_eq!(with(Access::Read), (vec![], vec![]));
-        assert_eq!(with(Access::ReadBehindWriter), (vec![0, 1], vec![]));
+        assert_eq!(with(Access::ReadBehindWriter), (vec![0, 1], vec![1]));
         assert_eq!(with(Access::ReadBehindUnlimitedWriter), (vec![0, 1], vec![1]));
     }
 
     #[test]
-    fn of_overlapping_cycles_only_the_newest_wait_fails() {
-        let holders = [holder("/r", "/m", 1), holder("/m", "/r", 2), holder("/r", "/m", 3)];
+    fn one_wait_ends_all_the_cycles_that_it_has_closed() {
+        let holders = [holder("/r", "/m", 1), holder("/r", "/m", 2), holder("/m", "/r", 3)];
         assert_eq!(judge(holders), (vec![0, 1, 2], vec![2]));
     }
 
+    /// The newest wait may be one of release 0.2.0 with a timeout, which does not fail.
     #[test]
-    fn the_newest_waits_fail_together_if_each_closes_a_cycle_of_its_own() {
-        let holders = [holder("/r", "/m", 1), holder("/m", "/r", 2), holder("/r", "/m", 3), holder("/r", "/m", 4)];
-        assert_eq!(judge(holders), (vec![0, 1, 2, 3], vec![2, 3]));
+    fn a_cycle_does_not_wait_for_the_victim_of_another_that_overlaps_it() {
+        let holders = [holder("/r", "/m", 1), holder("/m", "/r", 2), holder("/r", "/m", 3)];
+        assert_eq!(judge(holders), (vec![0, 1, 2], vec![1, 2]));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn each_victim_is_the_newest_of_a_real_cycle_and_no_cycle_is_left(
+            waits in prop::collection::vec((0..5u8, 0..5u8), 1..10),
+        ) {
+            let new = |((holds, wants), since)| holder(&format!("/{holds}"), &format!("/{wants}"), since);
+            let mut holders: Vec<_> = waits.into_iter().zip(1..).map(new).collect();
+            let graph = WaitGraph::new(holders.clone());
+            for (id, holder) in holders.iter_mut().enumerate() {
+                holder.notice.seen = graph.to_acknowledge(id).unwrap_or(0);
+            }
+
+            let (graph, mut waiting) = (WaitGraph::new(holders.clone()), Vec::new());
+            for (id, holder) in holders.iter().enumerate() {
+                let Some(cycle) = graph.cycle_to_end(id) else {
+                    waiting.push(holder);
+                    continue;
+                };
+                prop_assert_eq!(cycle.iter().max(), Some(&id));
+                for (waiter, next) in cycle.iter().zip(cycle.iter().cycle().skip(1)) {
+                    prop_assert_eq!(holders[*waiter].wants(), holders[*next].holds());
+                }
+            }
+            while !waiting.is_empty() {
+                let is_free = |waiter: &&BlockedHolder| waiting.iter().all(|other| other.holds() != waiter.wants());
+                let granted = waiting.iter().position(is_free);
+                waiting.remove(granted.expect("a cycle is left"));
+            }
+        }
     }
 }

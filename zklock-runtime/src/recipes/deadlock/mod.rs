@@ -1,50 +1,44 @@
-//! Deadlock detection: finding cycles of calls, each of which holds what the one before it waits for.
+//! Deadlock detection: finding cycles of calls, each of which waits for what the next one holds.
 //!
-//! A call that holds locks and has waited for a second makes a [`WaitRegistration`]. While a client has any, it runs a
-//! [`round`] a few times a second:
+//! A call that has waited for a second makes a [`WaitRegistration`]. While a client has any, it runs a [`round`] a few
+//! times a second. A cycle is ended in three steps, each of which takes a round:
 //!
-//! 1. The round follows the published notices, from the lock that a wait wants to what its holders want, and so on.
-//! 2. For each lock that a wait holds and somebody else wants, the round publishes a [notice](crate::names::Notice).
+//! 1. **Publish.** If somebody wants a lock that a waiting call holds, the call says what it waits for in a
+//!    [notice](crate::names::Notice) beside that lock.
+//! 2. **Acknowledge.** The call follows the notices from the lock that it wants. If they lead back to its own, it
+//!    publishes a second notice, which states the zxid of the newest notice that it has met.
+//! 3. **Fail.** Once all the calls of a cycle have acknowledged its newest notice, the call with that notice fails.
 //!
-//! # Confirming a cycle
+//! # Why there is no false alarm
 //!
 //! A notice outlives its wait until its delete arrives, which takes long if its process is cut off. So a cycle of
-//! notices proves nothing by itself. Each wait that finds itself in one *acknowledges* it, with a second notice which
-//! states the zxid of the cycle's newest notice. Every wait had begun by that zxid, and a wait that acknowledges it was
-//! still going on afterwards. Once all have done so, there was a moment at which all of them waited together.
+//! notices proves nothing by itself. But every wait had begun by the zxid of the newest notice, and a wait that
+//! acknowledges that zxid was still going on afterwards. So there was a moment at which all of them waited together.
 //!
-//! The wait with the newest notice is the one that fails. It needs everybody's acknowledgement, so the others have seen
-//! its notice, and none of them takes itself for the newest.
+//! # Why one call fails
 //!
-//! Each file imports only from those below it.
+//! A cycle has one newest notice, and every process agrees on which that is. Timeouts play no part in the choice.
+//!
+//! Release 0.2.0 publishes and acknowledges in the same way, and its calls fail only if they are the newest of a cycle.
+//! So it never adds a second victim. But it leaves a cycle in which any wait has a timeout to that timeout. If the
+//! newest call of such a cycle runs 0.2.0, no other call fails in its place.
 //!
 //! | File | Holds |
 //! |---|---|
-//! | [`registration`] | The call path's entry, and each wait's timer |
 //! | [`detector`] | A client's waits, and when a round runs for them |
-//! | [`round`] | The steps of one round |
-//! | [`notice_watches`] | Which of many wanted locks have notices |
-//! | [`budget`] | A client's room for notices |
-//! | [`wait`] | One wait and its notices |
-//! | [`search`] | Reading notices |
+//! | [`round`] | The steps of one round, and their bounds |
+//! | [`wait`] | One wait: what it holds, what it wants, and its notices |
+//! | [`search`] | Reading the notices |
+//! | [`graph`] | The cycles that the notices describe, without I/O |
 //! | [`ring`] | A cycle as users see it |
-//! | [`graph`] | The wait-for graph that the notices describe; no I/O |
-//! | [`components`] | The strongly connected components of a graph |
-//! | [`resources`] | What a call holds, and what it waits for |
 
-mod budget;
-mod components;
 mod detector;
 mod graph;
-mod notice_watches;
-mod registration;
-mod resources;
 mod ring;
 mod round;
 mod search;
 mod wait;
 
-pub(crate) use self::registration::WaitRegistration;
-pub(crate) use self::resources::{HeldResource, WantedResource};
+pub(crate) use self::detector::WaitRegistration;
 pub use self::ring::{Ring, RingWait};
-pub(crate) use self::search::cycles_through;
+pub(crate) use self::wait::{HeldResource, WantedResource};

@@ -1,18 +1,69 @@
-//! One long wait of a call that holds locks: its notices, and what has been found out about it.
+//! One long wait: what its call chain holds, what it waits for, and the notices that say so.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use super::resources::{HeldResource, HeldResources, Resource, WantedResource};
+use tokio::sync::oneshot;
+
+use super::graph::Resource;
 use super::ring::Ring;
-use crate::engine::{Engine, EphemeralNode, Handle};
+use crate::engine::{Claim, EphemeralNode, Handle, Ticket};
 use crate::error::ErrorKind;
 use crate::names::{Access, Kind, Notice};
-use crate::signal::{Signal, lock};
+use crate::protocol::ClaimId;
+use crate::signal::lock;
 use crate::time::Moment;
 
-/// A notice is read back so often, since somebody may have deleted or overwritten it.
-const AUDIT_INTERVAL: Duration = Duration::from_secs(4);
+/// A [`Resource`] that a call chain keeps until its wait is over.
+#[derive(Clone)]
+pub(crate) struct HeldResource {
+    pub(crate) claim: Arc<Claim>,
+    pub(crate) kind: Kind,
+    /// 0 for the lock itself.
+    pub(crate) turn: u64,
+    /// Whether the chain has taken the lock through another client than the one that waits.
+    pub(crate) is_of_other_client: bool,
+}
+
+impl HeldResource {
+    pub(super) fn resource(&self) -> Resource {
+        (self.claim.dir.clone(), self.turn)
+    }
+
+    /// The name of the lock's node, unless that node is known to be gone.
+    pub(super) fn node(&self) -> Option<&Arc<str>> {
+        let grant = self.claim.outcome()?.as_ref().ok()?;
+        (!self.claim.is_void()).then_some(&grant.node)
+    }
+}
+
+/// The [`Resource`] that a call waits for.
+pub(crate) struct WantedResource {
+    /// The call's own claim or, if it waits for a turn, the claim that it would re-enter.
+    pub(super) claim: Arc<Claim>,
+    pub(super) claim_id: Option<ClaimId>,
+    /// 0 for the lock itself.
+    pub(super) turn: u64,
+    /// Of the calls that wait for one turn, those with a lower number are ahead.
+    pub(super) arrival: u64,
+    pub(super) kind: Kind,
+}
+
+impl WantedResource {
+    /// The lock in whose queue `ticket` keeps the call.
+    pub(crate) fn node(ticket: &Ticket, kind: Kind) -> Self {
+        Self { claim: ticket.claim.clone(), claim_id: ticket.id, turn: 0, arrival: 0, kind }
+    }
+
+    /// A turn to re-enter the lock that `claim` holds.
+    pub(crate) fn turn(claim: Arc<Claim>, turn: u64, arrival: u64, kind: Kind) -> Self {
+        Self { claim, claim_id: None, turn, arrival, kind }
+    }
+
+    pub(super) fn resource(&self) -> Resource {
+        (self.claim.dir.clone(), self.turn)
+    }
+}
 
 /// A writer that is queued ahead of a waiting reader.
 #[derive(Clone, PartialEq, Eq)]
@@ -23,82 +74,80 @@ pub(super) struct WriterAhead {
 }
 
 /// The notices about one held resource.
-pub(super) struct PublishedNotice {
+pub(super) struct Published {
     pub(super) held: HeldResource,
-    at: Moment,
-    /// When the nodes were created, or last read back.
-    audited_at: Moment,
     /// The text of the latest notice.
     notice: Notice,
     first: EphemeralNode,
     acknowledgement: Option<EphemeralNode>,
 }
 
-impl PublishedNotice {
-    pub(super) fn nodes(&self) -> impl Iterator<Item = &EphemeralNode> {
+impl Published {
+    fn nodes(&self) -> impl Iterator<Item = &EphemeralNode> {
         std::iter::once(&self.first).chain(&self.acknowledgement)
     }
 
+    /// The paths of the nodes that are known to have been created.
+    pub(super) fn paths(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.nodes().filter_map(EphemeralNode::path)
+    }
+
     /// Whether it has to be published anew, if at all. One that an ACL forbids is kept, and so not tried again.
-    fn has_lapsed(&self) -> bool {
+    pub(super) fn has_lapsed(&self) -> bool {
         self.held.node().is_none()
             || self.nodes().filter_map(EphemeralNode::failure).any(|why| why != ErrorKind::Denied)
     }
 }
 
-pub(super) struct NestedWait {
-    /// Counts the waits of one client.
+/// Lists what a call chain holds. It is a function, because many waits may share one long chain.
+type ListHeld = Box<dyn Fn() -> Vec<HeldResource> + Send + Sync>;
+
+pub(super) struct LongWait {
+    /// Counts the waits of this process.
     pub(super) number: u64,
     pub(super) client: Arc<Handle>,
     pub(super) wanted: WantedResource,
     pub(super) has_deadline: bool,
-    pub(super) held: HeldResources,
-    /// Raised when the call has to fail, and when the wait is over.
-    pub(super) signal: Signal,
-    /// Nodes are made and dropped outside this mutex.
-    state: Mutex<NestedWaitState>,
+    pub(super) held: ListHeld,
+    /// Nodes are made and dropped outside this mutex, since both enter the engine.
+    state: Mutex<WaitState>,
 }
 
 #[derive(Default)]
-struct NestedWaitState {
+struct WaitState {
     /// The wait's name in notices. A reader gets a new one when the writer ahead of it changes, since that is another wait.
     name: Arc<str>,
     writer: Option<WriterAhead>,
-    published: Vec<PublishedNotice>,
-    /// The confirmed cycle in which the last round found the wait.
-    cycle: Option<Ring>,
-    phase: WaitPhase,
-    /// Whether a round has looked at all that the wait holds.
-    has_had_first_round: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum WaitPhase {
-    #[default]
-    Waiting,
-    /// The wait has been chosen to end its cycle, and its caller has not been polled since.
-    Failing,
-    Over,
+    published: Vec<Published>,
+    /// When a round last asked whether anybody wants what the wait holds, or else when the wait was registered.
+    checked_at: Moment,
+    /// Tells the call to fail. It is gone once it has done so.
+    verdict: Option<oneshot::Sender<Ring>>,
+    is_over: bool,
 }
 
 fn new_name(number: u64) -> Arc<str> {
     format!("{number}@{}", uuid::Uuid::new_v4().simple()).into()
 }
 
-impl NestedWait {
+impl LongWait {
+    /// The receiver gets the cycle if the call has to fail.
     pub(super) fn new(
-        number: u64,
         client: Arc<Handle>,
         wanted: WantedResource,
         has_deadline: bool,
-        held: HeldResources,
-    ) -> Self {
-        let state = Mutex::new(NestedWaitState { name: new_name(number), ..NestedWaitState::default() });
-        Self { number, client, wanted, has_deadline, held, signal: Signal::default(), state }
-    }
-
-    fn engine(&self) -> &Arc<Engine> {
-        &self.client.engine
+        held: ListHeld,
+    ) -> (Arc<Self>, oneshot::Receiver<Ring>) {
+        static NEXT_NUMBER: AtomicU64 = AtomicU64::new(1);
+        let number = NEXT_NUMBER.fetch_add(1, Ordering::Relaxed);
+        let (sender, receiver) = oneshot::channel();
+        let state = Mutex::new(WaitState {
+            name: new_name(number),
+            checked_at: client.engine.clock.now(),
+            verdict: Some(sender),
+            ..WaitState::default()
+        });
+        (Arc::new(Self { number, client, wanted, has_deadline, held, state }), receiver)
     }
 
     pub(super) fn name(&self) -> Arc<str> {
@@ -108,16 +157,15 @@ impl NestedWait {
     /// A claim may have been decided long before its caller is polled.
     pub(super) fn is_waiting(&self) -> bool {
         let is_decided = self.wanted.turn == 0 && self.wanted.claim.outcome().is_some();
-        !is_decided && lock(&self.state).phase == WaitPhase::Waiting
+        !is_decided && !lock(&self.state).is_over
     }
 
-    /// Whether no round has looked at all that the wait holds yet.
-    pub(super) fn is_new(&self) -> bool {
-        !lock(&self.state).has_had_first_round
+    pub(super) fn checked_at(&self) -> Moment {
+        lock(&self.state).checked_at
     }
 
-    pub(super) fn note_first_round(&self) {
-        lock(&self.state).has_had_first_round = true;
+    pub(super) fn set_checked_at(&self, now: Moment) {
+        lock(&self.state).checked_at = now;
     }
 
     pub(super) fn writer(&self) -> Option<WriterAhead> {
@@ -127,20 +175,23 @@ impl NestedWait {
     pub(super) fn set_writer(&self, writer: Option<WriterAhead>) {
         let mut state = lock(&self.state);
         if state.writer != writer {
-            (state.writer, state.name, state.cycle) = (writer, new_name(self.number), None);
-            state.has_had_first_round = false;
+            state.writer = writer;
+            state.name = new_name(self.number);
             drop(state);
             self.withdraw(|_| true);
         }
     }
 
-    /// The resources that have notices, each with the moment at which its first notice was published.
-    pub(super) fn published(&self) -> Vec<(HeldResource, Moment)> {
-        self.withdraw(PublishedNotice::has_lapsed);
-        lock(&self.state).published.iter().map(|published| (published.held.clone(), published.at)).collect()
+    /// The resources that have notices.
+    pub(super) fn published(&self) -> Vec<HeldResource> {
+        lock(&self.state).published.iter().map(|published| published.held.clone()).collect()
     }
 
-    pub(super) fn withdraw(&self, is_chosen: impl Fn(&PublishedNotice) -> bool) {
+    pub(super) fn notice_paths(&self) -> Vec<Arc<str>> {
+        lock(&self.state).published.iter().flat_map(Published::paths).cloned().collect()
+    }
+
+    pub(super) fn withdraw(&self, is_chosen: impl Fn(&Published) -> bool) {
         let withdrawn: Vec<_> = lock(&self.state).published.extract_if(.., |published| is_chosen(published)).collect();
         drop(withdrawn);
     }
@@ -164,25 +215,24 @@ impl NestedWait {
             identity,
         };
         let Some(first) = self.post(&held.claim.dir, &notice) else { return };
-        let at = self.engine().clock.now();
-        let published = PublishedNotice { held, at, audited_at: at, notice, first, acknowledgement: None };
+        let published = Published { held, notice, first, acknowledgement: None };
         let mut state = lock(&self.state);
-        if state.phase != WaitPhase::Over {
+        if !state.is_over {
             state.published.push(published);
         }
     }
 
     /// Makes known that the wait is still going on, now that the notice with the zxid `seen` has been read.
-    pub(super) fn acknowledge(&self, resource: &Resource, seen: i64) {
-        let is_due =
-            |published: &&mut PublishedNotice| published.held.resource() == *resource && published.notice.seen < seen;
-        let notice = lock(&self.state).published.iter_mut().find(is_due).map(|published| published.notice.clone());
-        let Some(notice) = notice.map(|notice| Notice { seen, ..notice }) else { return };
-        let Some(node) = self.post(&resource.0, &notice) else { return };
-        let mut node = Some(node);
+    pub(super) fn acknowledge(&self, held: &HeldResource, seen: i64) {
+        let resource = held.resource();
+        let is_due = |published: &&mut Published| published.held.resource() == resource && published.notice.seen < seen;
+        let latest = lock(&self.state).published.iter_mut().find(is_due).map(|published| published.notice.clone());
+        let Some(notice) = latest.map(|latest| Notice { seen, ..latest }) else { return };
+        let Some(node) = self.post(&held.claim.dir, &notice) else { return };
+        let mut to_delete = Some(node);
         if let Some(published) = lock(&self.state).published.iter_mut().find(is_due) {
             published.notice = notice;
-            std::mem::swap(&mut published.acknowledgement, &mut node);
+            std::mem::swap(&mut published.acknowledgement, &mut to_delete);
         }
     }
 
@@ -191,52 +241,21 @@ impl NestedWait {
         if !self.is_waiting() {
             return None;
         }
-        self.engine().create_ephemeral(Notice::directory(dir), Notice::node_prefix(), notice.to_string().into())
+        self.client.engine.create_ephemeral(Notice::directory(dir), Notice::node_prefix(), notice.to_string().into())
     }
 
-    /// The paths of the notices that are due to be read back.
-    pub(super) fn take_due_audits(&self, now: Moment) -> Vec<Arc<str>> {
-        let mut paths = Vec::new();
-        for published in lock(&self.state).published.iter_mut().filter(|one| one.audited_at + AUDIT_INTERVAL <= now) {
-            published.audited_at = now;
-            paths.extend(published.nodes().filter_map(EphemeralNode::path).cloned());
-        }
-        paths
-    }
-
-    pub(super) fn set_cycle(&self, cycle: Option<Ring>) {
-        lock(&self.state).cycle = cycle;
-    }
-
+    /// Tells the call to fail. The deadlock stands until the call is polled, and so do its notices.
     pub(super) fn fail(&self, cycle: Ring) {
-        let mut state = lock(&self.state);
-        if state.phase == WaitPhase::Waiting {
-            (state.phase, state.cycle) = (WaitPhase::Failing, Some(cycle));
+        let verdict = lock(&self.state).verdict.take();
+        if let Some(verdict) = verdict {
+            let _ = verdict.send(cycle);
         }
-        drop(state);
-        self.signal.raise();
-    }
-
-    /// The confirmed cycle that the last round found this wait in.
-    pub(super) fn cycle(&self) -> Option<Ring> {
-        lock(&self.state).cycle.clone()
-    }
-
-    /// The cycle that this wait has been chosen to end by failing.
-    pub(super) fn cycle_to_end(&self) -> Option<Ring> {
-        let state = lock(&self.state);
-        state.cycle.clone().filter(|_| state.phase == WaitPhase::Failing)
-    }
-
-    pub(super) fn is_over(&self) -> bool {
-        lock(&self.state).phase == WaitPhase::Over
     }
 
     /// Ends the wait, and withdraws all its notices.
     pub(super) fn end(&self) {
-        let over = NestedWaitState { phase: WaitPhase::Over, ..NestedWaitState::default() };
+        let over = WaitState { is_over: true, ..WaitState::default() };
         let leftovers = std::mem::replace(&mut *lock(&self.state), over);
         drop(leftovers);
-        self.signal.raise();
     }
 }

@@ -1,4 +1,4 @@
-//! Deadlocks: every cycle of unlimited waits ends, and no call outside a cycle is ever failed.
+//! Deadlocks: every cycle of waits is ended whatever its timeouts, and no call outside a cycle is ever failed.
 
 mod crowds;
 
@@ -22,6 +22,8 @@ use crate::simulation::world::World;
 use crate::{ErrorKind, Lock, LockError};
 
 const SCHEDULES: u64 = 60;
+/// Beside a crowd of other waits a cycle has to end, but no time is promised.
+const IN_THE_END: Duration = Duration::from_secs(120);
 
 /// The outcomes of nested calls, in the order in which they ended.
 type Outcomes = Rc<RefCell<Vec<Result<(), LockError>>>>;
@@ -106,6 +108,55 @@ fn a_cycle_of_two_or_three_processes_ends_within_three_seconds_with_one_failure(
 }
 
 #[test]
+fn a_cycle_with_timeouts_ends_as_soon_as_one_without() {
+    let time_to_end = |timeouts: [Option<Duration>; 2], lateness: u64| {
+        let (mut world, outcomes) = (world_of(2, millis(5)), Outcomes::default());
+        for (process, [from, to]) in [["/7", "/8"], ["/8", "/7"]].into_iter().enumerate() {
+            let (runtime, pause) = (runtime(&world, process), millis(500 + lateness * process as u64));
+            let inner = timeouts[process].into_iter().fold(runtime.client.lock(to), Lock::timeout);
+            nest_locks(&runtime, runtime.client.lock(from), pause, inner, &outcomes);
+        }
+        let start = world.now;
+        world.run_until("no call has failed", |_| !failures(&outcomes).is_empty());
+        let time = world.now.since(start);
+        assert_one_call_ends_the_cycle(&mut world, millis(1), &outcomes);
+        time
+    };
+    let limit = Some(millis(5000));
+    for lateness in [0, 70, 900, 2500] {
+        let without = time_to_end([None, None], lateness);
+        for timeouts in [[limit, limit], [limit, None], [None, limit]] {
+            assert_eq!(time_to_end(timeouts, lateness), without, "{timeouts:?}, {lateness}");
+        }
+    }
+}
+
+#[test]
+fn a_wait_that_has_timed_out_is_in_no_cycle() {
+    let (mut world, outcomes) = (world_of(2, millis(1)), Outcomes::default());
+    let (first, second) = (runtime(&world, 0), runtime(&world, 1));
+    let call = first.client.lock("/a").run({
+        let (clock, inner) = (first.clock.clone(), first.client.lock("/b").timeout(millis(2500)));
+        async move {
+            clock.sleep(millis(200)).await;
+            assert!(inner.acquire().await.is_err_and(|error| error.kind() != ErrorKind::WouldDeadlock));
+            clock.sleep(millis(5000)).await;
+        }
+    });
+    first.executor.spawn(async { call.await.unwrap() });
+    nest(&second, "/b", millis(3000), "/a", &outcomes);
+    world.run_for(millis(100));
+    nest(&second, "/a", Duration::ZERO, "/c", &outcomes);
+    world.run_for(millis(2400));
+
+    world.isolate_process(0, world.now + millis(3500));
+    world.run_for(millis(3400));
+    assert!(notices(&world) >= 2, "the notices do not look like a cycle");
+    run_to_the_end(&mut world);
+    assert_eq!(failures(&outcomes), []);
+}
+
+#[test]
 fn a_notice_that_has_outlived_its_wait_is_no_cycle() {
     let (mut world, outcomes) = (world_of(2, millis(1)), Outcomes::default());
     let (first, second) = (runtime(&world, 0), runtime(&world, 1));
@@ -168,7 +219,7 @@ fn only_a_nested_call_that_has_waited_a_second_sends_more() {
     };
     assert_eq!(requests_until(1000, true), requests_until(1000, false));
     let more = requests_until(4000, true) - requests_until(4000, false);
-    assert!((20..=26).contains(&more), "{more} more requests in three seconds");
+    assert!((10..=14).contains(&more), "{more} more requests in three seconds");
     assert!(requests_until(4000, false) <= 6);
 }
 
@@ -195,13 +246,13 @@ fn thousands_of_nested_waiters_stay_within_their_bounds_and_their_one_cycle_ends
         most_notices = most_notices.max(notices(&world));
     }
     let sent = world.processes[0].sockets.requests_sent - before;
-    assert!((100..=240).contains(&most_notices) && sent < 9000, "{most_notices} notices, {sent} requests");
+    assert!((100..=640).contains(&most_notices) && sent < 9000, "{most_notices} notices, {sent} requests");
     let started = world.now;
     nest(&crowd, "/free", Duration::ZERO, "/free/too", &outcomes);
     world.run_until("a free lock was never granted", |_| outcomes.borrow().len() == 1);
     assert!(world.now.since(started) < millis(100));
 
-    assert_one_call_ends_the_cycle(&mut world, millis(12_000), &outcomes);
+    assert_one_call_ends_the_cycle(&mut world, IN_THE_END, &outcomes);
 }
 
 #[test]
@@ -218,7 +269,7 @@ fn a_cycle_within_a_crowded_client_ends() {
         let call = rivals.client.lock(format!("/key/{key}")).run(async {});
         rivals.executor.spawn(async { call.await.unwrap() });
     }
-    assert_one_call_ends_the_cycle(&mut world, millis(10_000), &outcomes);
+    assert_one_call_ends_the_cycle(&mut world, IN_THE_END, &outcomes);
 }
 
 #[test]
@@ -263,8 +314,7 @@ type Use = (String, bool);
 struct Waiter {
     holds: Vec<Use>,
     wants: Vec<Use>,
-    /// It has no timeout, and its wait is not over.
-    is_stuck: bool,
+    is_waiting: bool,
     has_been_in_a_cycle: bool,
 }
 
@@ -273,7 +323,8 @@ struct Waiter {
 struct Oracle {
     waiters: Vec<Waiter>,
     written: BTreeSet<String>,
-    deadlocks: usize,
+    /// For each call that has failed to end a cycle, whether it had a timeout.
+    victims: Vec<bool>,
 }
 
 impl Oracle {
@@ -289,7 +340,7 @@ impl Oracle {
     fn waits_for(&self, one: usize, other: usize) -> bool {
         let conflict = |wanted: &Use, held: &Use| wanted.0 == held.0 && self.written.contains(&held.0);
         let (waiter, holder) = (&self.waiters[one], &self.waiters[other]);
-        (one != other && waiter.is_stuck && holder.is_stuck)
+        (one != other && waiter.is_waiting && holder.is_waiting)
             && waiter.wants.iter().any(|wanted| holder.holds.iter().any(|held| conflict(wanted, held)))
     }
 
@@ -332,18 +383,18 @@ impl Chains {
 
         impl Drop for Waiting<'_> {
             fn drop(&mut self) {
-                self.0.borrow_mut().waiters[self.1].is_stuck = false;
+                self.0.borrow_mut().waiters[self.1].is_waiting = false;
             }
         }
 
         self.runtime.clock.sleep(millis(if rng.u8(..6) == 0 { rng.u64(..2500) } else { rng.u64(..60) })).await;
         let (lock, wants) = self.plan(&holds, &mut rng);
-        let timeout = (rng.u8(..6) == 0).then(|| millis(rng.u64(1..5000)));
+        let timeout = (rng.u8(..3) == 0).then(|| millis(rng.u64(1..8000)));
         let lock = timeout.into_iter().fold(lock, Lock::timeout);
         let id = self.oracle.borrow_mut().add(Waiter {
             holds: [&holds[..], &wants[..wants.len() - 1]].concat(),
             wants: wants.clone(),
-            is_stuck: timeout.is_none(),
+            is_waiting: true,
             has_been_in_a_cycle: false,
         });
         let waiting = Waiting(&self.oracle, id);
@@ -358,7 +409,7 @@ impl Chains {
             ErrorKind::WouldDeadlock => {
                 let mut oracle = self.oracle.borrow_mut();
                 assert!(oracle.waiters[id].has_been_in_a_cycle, "a false alarm: {error}");
-                oracle.deadlocks += 1;
+                oracle.victims.push(timeout.is_some());
             }
             ErrorKind::Timeout => assert!(timeout.is_some(), "{error}"),
             ErrorKind::Lost | ErrorKind::Unavailable => {
@@ -369,8 +420,8 @@ impl Chains {
     }
 }
 
-/// Gives how many calls have failed to end a cycle.
-fn simulate(seed: u64, level: FaultLevel) -> usize {
+/// Gives the oracle's victims.
+fn simulate(seed: u64, level: FaultLevel) -> Vec<bool> {
     let mut rng = Rng::with_seed(seed);
     let mut world = World::with_jitter(EnsembleConfig::new(millis(500), 6), rng.fork());
     let oracle = Rc::new(RefCell::new(Oracle::default()));
@@ -386,7 +437,7 @@ fn simulate(seed: u64, level: FaultLevel) -> usize {
     world.run_for(millis(rng.u64(..1600)));
     faults::inject_faults(&mut world, &RefCell::new(Occupancy::default()), level, &mut rng);
     run_to_the_end(&mut world);
-    oracle.borrow().deadlocks
+    oracle.take().victims
 }
 
 #[test]
@@ -397,8 +448,8 @@ fn random_chains_end_their_cycles_and_raise_no_false_alarm_under_every_fault() {
         let simulate = |seed| {
             std::panic::catch_unwind(|| simulate(seed, level)).unwrap_or_else(|_| panic!("{level:?}, seed {seed}"))
         };
-        let deadlocks: usize = (0..schedules).map(simulate).sum();
-        println!("{level:?}: {deadlocks} deadlocks ended in {schedules} schedules");
-        assert!(deadlocks > 0);
+        let victims: Vec<_> = (0..schedules).flat_map(simulate).collect();
+        println!("{level:?}: {} deadlocks ended in {schedules} schedules", victims.len());
+        assert!(victims.contains(&true) && victims.contains(&false));
     }
 }

@@ -48,39 +48,33 @@ fn gather_crowd(world: &World, process: usize, count: usize, pause: Duration) {
     }
 }
 
-/// Runs until the cycle that has just closed is over, and gives the time that this took.
-fn time_to_end(world: &mut World, outcomes: &Outcomes) -> Duration {
-    let closed = world.now;
-    assert!(world.run_at_most(millis(8000), |_| !outcomes.borrow().is_empty()), "the cycle has not ended");
-    assert_eq!(failures(outcomes), [ErrorKind::WouldDeadlock]);
-    world.now.since(closed)
+/// Runs until `count` cycles have each been ended by one failure, and prints how long that took.
+fn assert_cycles_end(world: &mut World, count: usize, outcomes: &Outcomes) {
+    let start = world.now;
+    assert!(world.run_at_most(IN_THE_END, |_| failures(outcomes).len() >= count), "a cycle has not ended");
+    println!("the last cycle was over after {:?}", world.now.since(start));
+    world.run_for(millis(1000));
+    assert_eq!(failures(outcomes), vec![ErrorKind::WouldDeadlock; count]);
 }
 
 #[test]
-fn cycles_beside_ten_thousand_unrelated_waits_end_within_seconds() {
+fn cycles_beside_ten_thousand_unrelated_waits_end() {
     let mut world = world_of(3, millis(1));
     let (crowd, other) = (runtime(&world, 0), runtime(&world, 2));
-    let [at_once, later] = [(); 2].map(|()| Outcomes::default());
+    let outcomes = Outcomes::default();
     // The crowd's waits in the cycles are its oldest. One cycle closes as the crowd gathers.
-    nest(&crowd, "/a", millis(1000), "/b", &at_once);
-    nest(&other, "/b", millis(900), "/a", &at_once);
-    // The other cycle closes once the crowd's waits have had their first round, when nobody wanted `/c`.
-    nest(&crowd, "/c", millis(1000), "/d", &later);
-    nest(&other, "/d", millis(5000), "/c", &later);
+    nest(&crowd, "/a", millis(1000), "/b", &outcomes);
+    nest(&other, "/b", millis(900), "/a", &outcomes);
+    // The other cycle closes after its first wait has had a turn, in which nobody wanted `/c`.
+    nest(&crowd, "/c", millis(1000), "/d", &outcomes);
+    nest(&other, "/d", millis(5000), "/c", &outcomes);
     gather_crowd(&world, 0, 10_000, millis(1000));
-    let start = world.now;
-
-    world.run_for(millis(1000));
-    let first = time_to_end(&mut world, &at_once);
-    world.run_for(millis(5000).saturating_sub(world.now.since(start)));
-    let second = time_to_end(&mut world, &later);
-    println!("beside 10,000 waits, cycles were over after {first:?} and after {second:?}");
-    assert!(first < millis(4000) && second < millis(3000));
+    assert_cycles_end(&mut world, 2, &outcomes);
 }
 
-/// Each wait begins before anybody wants what it holds, so only the last one's first round publishes a notice.
+/// Each wait begins before anybody wants what it holds, so most of them publish a notice only in a later turn.
 #[test]
-fn cycles_through_three_crowded_clients_end_within_seconds() {
+fn cycles_through_three_crowded_clients_end() {
     const CYCLES: usize = 20;
     let (mut world, outcomes) = (world_of(4, millis(1)), Outcomes::default());
     for (place, (process, start)) in [(0, 200), (2, 2000), (3, 3800)].into_iter().enumerate() {
@@ -91,14 +85,11 @@ fn cycles_through_three_crowded_clients_end_within_seconds() {
         }
     }
     world.run_for(millis(3800));
-    let closed = world.now;
-    assert!(world.run_at_most(millis(5000), |_| outcomes.borrow().len() == 3 * CYCLES), "a cycle has not ended");
-    println!("through three crowds, the last cycle was over after {:?}", world.now.since(closed));
-    assert_eq!(failures(&outcomes), [ErrorKind::WouldDeadlock; CYCLES]);
+    assert_cycles_end(&mut world, CYCLES, &outcomes);
 }
 
 #[test]
-fn a_new_wait_gets_room_for_its_notice_among_older_ones() {
+fn a_cycle_ends_though_neither_of_its_clients_has_room_for_all_its_notices() {
     const CROWD: usize = 1500;
     let (mut world, outcomes) = (world_of(3, millis(1)), Outcomes::default());
     let (crowd, other) = (runtime(&world, 0), runtime(&world, 2));
@@ -118,6 +109,36 @@ fn a_new_wait_gets_room_for_its_notice_among_older_ones() {
         rivals.executor.spawn(async { call.await.unwrap() });
     }
     world.run_for(millis(700));
-    let time = time_to_end(&mut world, &outcomes);
-    assert!(time < millis(4000), "{time:?}");
+    assert_cycles_end(&mut world, 1, &outcomes);
+}
+
+#[test]
+fn a_long_cycle_within_one_client_ends_though_that_has_no_room_for_all_its_notices() {
+    const CROWD: usize = 1500;
+    const SIZE: usize = 12;
+    let (mut world, outcomes) = (world_of(2, millis(1)), Outcomes::default());
+    let (crowd, rivals) = (runtime(&world, 0), runtime(&world, 1));
+    gather_crowd(&world, 0, CROWD, millis(1000));
+    for seat in 0..SIZE {
+        let [left, right] = [seat, (seat + 1) % SIZE].map(|fork| format!("/forks/{fork}"));
+        nest(&crowd, &left, millis(4000), &right, &outcomes);
+    }
+    world.run_for(millis(900));
+    for key in 0..CROWD {
+        let call = rivals.client.lock(format!("/h0/{key}")).run(async {});
+        rivals.executor.spawn(async { call.await.unwrap() });
+    }
+    assert_cycles_end(&mut world, 1, &outcomes);
+}
+
+/// Together these cycles have far more notices than one search meets.
+#[test]
+fn hundreds_of_cycles_through_four_clients_end() {
+    const CYCLES: usize = 500;
+    let (mut world, outcomes) = (world_of(4, millis(1)), Outcomes::default());
+    for (cycle, process) in (0..CYCLES).flat_map(|cycle| (0..4).map(move |process| (cycle, process))) {
+        let [outer, inner] = [process, (process + 1) % 4].map(|place| format!("/{place}/{cycle}"));
+        nest(&runtime(&world, process), &outer, millis(1000), &inner, &outcomes);
+    }
+    assert_cycles_end(&mut world, CYCLES, &outcomes);
 }
