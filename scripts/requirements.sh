@@ -4,7 +4,7 @@
 readonly DEBIAN_JARS=/usr/share/java
 readonly JDK_BIN=${JAVA_HOME:+$JAVA_HOME/bin/}
 # shellcheck disable=SC2034 # for the scripts that source this
-readonly TEST_NEEDS=(cc javac zookeeper curator kazoo kdc kadmin gssapi libclang postgres faketime flock setsid unshare timeout)
+readonly TEST_NEEDS=(cc javac zookeeper curator kazoo kdc kadmin gssapi libclang postgres redis-server faketime flock setsid unshare timeout)
 
 say() {
     printf '%s: %s\n' "${0##*/}" "$*" >&2
@@ -41,7 +41,7 @@ is_present() {
             ;;
         kazoo) /usr/bin/python3 -c 'import kazoo' 2>/dev/null || python3 -c 'import kazoo' 2>/dev/null ;;
         postgres) compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || command -v initdb >/dev/null ;;
-        cc | faketime | flock | setsid | unshare | timeout) command -v "$1" >/dev/null ;;
+        cc | redis-server | faketime | flock | setsid | unshare | timeout) command -v "$1" >/dev/null ;;
         kdc) PATH=$PATH:/usr/sbin command -v krb5kdc >/dev/null ;;
         kadmin) PATH=$PATH:/usr/sbin command -v kadmin.local >/dev/null ;;
         gssapi) krb5-config --libs gssapi >/dev/null 2>&1 ;;
@@ -60,6 +60,7 @@ debian_package() {
         curator) echo libcurator-recipes-java ;;
         kazoo) echo python3-kazoo ;;
         postgres) echo postgresql ;;
+        redis-server) echo redis-server ;;
         cc) echo build-essential ;;
         kdc) echo krb5-kdc ;;
         kadmin) echo krb5-admin-server ;;
@@ -78,7 +79,8 @@ manual_remedy() {
         zookeeper) echo "a binary release of Apache ZooKeeper 3.8 or later, unpacked in ZOOKEEPER_HOME" ;;
         curator) echo "the jars of curator-client, curator-framework, curator-recipes 5.x and Guava, in CURATOR_HOME" ;;
         kazoo) echo "kazoo for python3: python3 -m pip install kazoo" ;;
-        postgres) echo "PostgreSQL's initdb and postgres, on PATH" ;;
+        postgres) echo "PostgreSQL's initdb, postgres, createdb and pg_isready, on PATH" ;;
+        redis-server) echo "Redis, with redis-server on PATH" ;;
         cc) echo "a C compiler, as cc" ;;
         kdc) echo "MIT Kerberos's krb5kdc and kdb5_util, on PATH" ;;
         kadmin) echo "MIT Kerberos's kadmin.local, on PATH" ;;

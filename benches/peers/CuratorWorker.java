@@ -18,18 +18,14 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Properties;
-import java.util.concurrent.Callable;
 import java.util.concurrent.CompletionService;
 import java.util.concurrent.ExecutorCompletionService;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
-import java.util.concurrent.Future;
 import java.util.concurrent.locks.LockSupport;
 import java.util.stream.LongStream;
 import org.apache.curator.framework.CuratorFramework;
 import org.apache.curator.framework.CuratorFrameworkFactory;
-import org.apache.curator.framework.recipes.locks.InterProcessLock;
-import org.apache.curator.framework.recipes.locks.InterProcessMultiLock;
 import org.apache.curator.framework.recipes.locks.InterProcessMutex;
 import org.apache.curator.retry.ExponentialBackoffRetry;
 
@@ -44,8 +40,6 @@ public final class CuratorWorker {
     private static final int SLOT_SIZE = 8 * 8;
     private static final long RAMP = 0;
     private static final long STOP = 2;
-    // As in src/plan.rs.
-    private static final int LIST_LENGTH = 100;
     private static final VarHandle WORD = MethodHandles.byteBufferViewVarHandle(long[].class, ByteOrder.nativeOrder());
 
     private final ByteBuffer board;
@@ -58,7 +52,7 @@ public final class CuratorWorker {
     }
 
     public static void main(String[] args) {
-        try (FileChannel file = FileChannel.open(Path.of(System.getenv("BENCH_BOARD")), READ, WRITE)) {
+        try (FileChannel file = FileChannel.open(Path.of(System.getenv("BENCHMARK_BOARD")), READ, WRITE)) {
             CuratorWorker worker = new CuratorWorker(file.map(FileChannel.MapMode.READ_WRITE, 0, file.size()));
             BufferedReader input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
             for (String line = input.readLine(); line != null; line = input.readLine()) {
@@ -80,10 +74,8 @@ public final class CuratorWorker {
             case "run":
                 return run(words[1], words[2], Integer.parseInt(words[3]), Integer.parseInt(words[4]));
             case "schedule":
-                long[] calls = Arrays.stream(words, 4, words.length).mapToLong(Long::parseLong).toArray();
-                return follow(words[1], words[2].equals("open-loop"), Long.parseLong(words[3]), calls);
-            case "list":
-                return Integer.toString(new Mutex(client, words[1], "shared").getParticipantNodes().size());
+                long[] calls = Arrays.stream(words, 3, words.length).mapToLong(Long::parseLong).toArray();
+                return follow(words[1], Long.parseLong(words[2]), calls);
             case "versions":
                 return "Curator " + curatorVersion() + " on Java " + System.getProperty("java.version");
             default:
@@ -130,17 +122,15 @@ public final class CuratorWorker {
     private LongStream cycleUntilStopped(String run, String keys, int caller) throws Exception {
         LongStream.Builder latencies = LongStream.builder();
         Mutex mutex = new Mutex(client, run, keys.equals("one") ? "shared" : Integer.toString(caller));
-        InterProcessLock list = keys.equals("list") ? listStartingWith(mutex, run, caller) : null;
         int slot = keys.equals("one") ? 0 : caller;
         for (long count = 0; ; count++) {
             if (keys.equals("new")) {
                 mutex = new Mutex(client, run, caller + "-" + count);
             }
-            InterProcessLock lock = list == null ? mutex : list;
             long start = System.nanoTime();
-            lock.acquire();
+            mutex.acquire();
             body(slot, mutex.ticket(), 0);
-            lock.release();
+            mutex.release();
             long phase = (long) WORD.getVolatile(board, PHASE);
             if (phase != RAMP) {
                 latencies.add((System.nanoTime() - start) / 1000);
@@ -152,43 +142,23 @@ public final class CuratorWorker {
     }
 
     /** Makes one call for each pair of a due time in microseconds and a key. Gives the microseconds of each wait. */
-    private String follow(String run, boolean isOpenLoop, long bodyMilliseconds, long[] calls) throws Exception {
+    private String follow(String run, long bodyMilliseconds, long[] calls) throws Exception {
         List<String> waits = new ArrayList<>();
-        List<Future<String>> running = new ArrayList<>();
         long start = System.nanoTime();
         for (int index = 0; index < calls.length; index += 2) {
             long due = start + calls[index] * 1000;
             while (System.nanoTime() < due) {
                 LockSupport.parkNanos(due - System.nanoTime());
             }
-            long began = isOpenLoop ? due : System.nanoTime();
+            long began = System.nanoTime();
             int key = (int) calls[index + 1];
-            Callable<String> call = () -> {
-                Mutex mutex = new Mutex(client, run, Integer.toString(key));
-                mutex.acquire();
-                long wait = System.nanoTime() - began;
-                body(key, mutex.ticket(), bodyMilliseconds);
-                mutex.release();
-                return Long.toString(wait / 1000);
-            };
-            if (isOpenLoop) {
-                running.add(threads.submit(call));
-            } else {
-                waits.add(call.call());
-            }
-        }
-        for (Future<String> call : running) {
-            waits.add(call.get());
+            Mutex mutex = new Mutex(client, run, Integer.toString(key));
+            mutex.acquire();
+            waits.add(Long.toString((System.nanoTime() - began) / 1000));
+            body(key, mutex.ticket(), bodyMilliseconds);
+            mutex.release();
         }
         return String.join(" ", waits);
-    }
-
-    private InterProcessLock listStartingWith(Mutex first, String run, int caller) {
-        List<InterProcessLock> locks = new ArrayList<>(List.of(first));
-        for (int index = 1; index < LIST_LENGTH; index++) {
-            locks.add(new Mutex(client, run, String.format("%d-%03d", caller, index)));
-        }
-        return new InterProcessMultiLock(locks);
     }
 
     private void body(int slot, long ticket, long milliseconds) throws InterruptedException {

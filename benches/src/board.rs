@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::{Result, ensure};
 
 /// Names the board's file, and makes this executable a worker.
-pub(crate) const BOARD_VARIABLE: &str = "BENCH_BOARD";
+pub(crate) const BOARD_VARIABLE: &str = "BENCHMARK_BOARD";
 
 const PHASE: usize = 0;
 const CYCLES: usize = 8;
@@ -19,8 +19,8 @@ const OUT_OF_TURN: usize = 17;
 const FIRST_SLOT: usize = 24;
 /// A cache line. The first word counts the bodies inside, and the second is the last ticket.
 const SLOT_WORDS: usize = 8;
-/// One for each key of the mix, which is more than any row has callers.
-const SLOTS: usize = crate::plan::SKEWED_KEYS;
+/// No run has more callers, and the ordinary load has no more keys.
+const SLOTS: usize = 10_000;
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub(crate) enum Phase {
@@ -54,6 +54,7 @@ impl Board {
     }
 
     /// The body of every contender. Callers of one key share a `slot`, and `ticket` is the node's place in the queue.
+    /// A lock that has no queue gives 0.
     ///
     /// Bodies this short seldom overlap even with no lock at all, but they do run out of turn, so both are counted.
     pub(crate) fn body(self, slot: usize, ticket: i64) {

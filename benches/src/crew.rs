@@ -3,18 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 use zklock_tests::Worker;
 use zklock_tests::java::{Jvm, Program};
 
 use crate::board::{BOARD_VARIABLE, Board};
 use crate::plan::Contender;
-
-/// Long enough for a million keys on a slow machine. A worker that ends is noticed at once.
-const ANSWER_BOUND: Duration = Duration::from_secs(1200);
 
 pub(crate) struct Crew {
     pub(crate) board: Board,
@@ -39,21 +35,9 @@ impl Crew {
         Ok(&mut pool[..count])
     }
 
-    /// Ends all workers.
-    pub(crate) fn dismiss(&mut self) {
-        self.pools.clear();
-    }
-
     /// A new zklock worker, which belongs to no pool.
     pub(crate) fn new_worker(&self) -> Result<Worker> {
         spawn(Contender::Zklock, self.board_file.path())
-    }
-
-    /// A new zklock worker that counts its heap.
-    pub(crate) async fn counting_worker(&self) -> Result<Worker> {
-        let mut worker = self.new_worker()?;
-        ask::<0>(&mut worker, "count-heap").await?;
-        Ok(worker)
     }
 }
 
@@ -68,27 +52,14 @@ fn spawn(contender: Contender, board: &Path) -> Result<Worker> {
 }
 
 /// Has zklock's workers remove their idle directories now, which they would otherwise keep for some seconds.
-pub(crate) async fn sweep<'a>(workers: impl IntoIterator<Item = &'a mut Worker>) -> Result<()> {
+pub(crate) async fn sweep(workers: &mut [Worker]) -> Result<()> {
     for worker in workers {
-        ask::<0>(worker, "sweep").await?;
+        worker.send("sweep");
+        ensure!(worker.line().await.is_empty(), "a worker did not sweep");
     }
     Ok(())
 }
 
-/// Sends a command and gives its answer.
-pub(crate) async fn ask<const N: usize>(worker: &mut Worker, command: &str) -> Result<[i64; N]> {
-    worker.send(command);
-    let line = worker.line_within(ANSWER_BOUND).await.with_context(|| format!("no answer to `{command}`"))?;
-    numbers(&line)?.try_into().ok().with_context(|| format!("a worker answered `{command}` with {line:?}"))
-}
-
 pub(crate) fn numbers(line: &str) -> Result<Vec<i64>> {
     line.split_whitespace().map(|word| word.parse().with_context(|| format!("a worker answered {line:?}"))).collect()
-}
-
-/// Resident bytes, where the system has `/proc`.
-pub(crate) fn resident_bytes(worker: &Worker) -> Option<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", worker.id())).ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.split_whitespace().next()?;
-    Some(kibibytes.parse::<f64>().ok()? * 1024.0)
 }

@@ -1,24 +1,25 @@
-//! zklock, Apache Curator and zookeeper-client's own lock, side by side on one real ZooKeeper server.
+//! Times zklock's features, and compares it with the locks of Apache Curator, PostgreSQL and Redis.
 //!
-//! This process runs the server and the proxy, and times the runs. Contenders run in worker processes: this same
+//! This process runs the servers and the proxies, and times the runs. Contenders run in worker processes: this same
 //! executable, or a JVM.
 
 mod board;
-mod chart;
 mod crew;
+mod features;
 mod options;
 mod os;
+mod peers;
 mod plan;
 mod rig;
 mod run;
-mod schedule;
 mod section;
 mod table;
 mod worker;
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::options::{Options, Section};
 use self::rig::Rig;
@@ -31,51 +32,28 @@ fn main() -> Result<()> {
 }
 
 async fn measure(options: Options) -> Result<()> {
-    ensure!(options.chart.is_none() || options.runs(Section::Throughput), "--chart needs the section `throughput`");
-    if let Some(file) = &options.chart {
-        // Better to fail now than after the runs.
-        let opened = std::fs::File::options().create(true).append(true).open(file);
-        opened.with_context(|| format!("cannot write {}", file.display()))?;
+    if options.sections.contains(&Section::Features) {
+        // Better to fail now than after the other sections.
+        features::command_path()?;
     }
+    // The largest group of workers has over a thousand connections. If the system refuses, only that row fails.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+
     let start = Instant::now();
-    eprintln!("starting ZooKeeper");
-    let mut rig = Rig::start(options.check_bare).await?;
+    eprintln!("starting the servers");
+    let mut rig = Rig::start(&options).await?;
     section::setting::report(&mut rig, &options).await?;
     section::warm_up::run(&mut rig, &options).await?;
-    if options.runs(Section::Throughput) {
-        let groups = section::throughput::measure(&mut rig, &options).await?;
-        section::throughput::report(&groups, &options);
-        if let Some(file) = &options.chart {
-            std::fs::write(file, chart::draw(&groups)).with_context(|| format!("cannot write {}", file.display()))?;
+    for section in &options.sections {
+        match section {
+            Section::Throughput => section::throughput::report(&mut rig, &options).await?,
+            Section::RoundTrips => section::round_trips::report(&mut rig, &options).await?,
+            Section::Ordinary => section::ordinary::report(&mut rig, &options).await?,
+            Section::LockDelay => section::lock_delay::report(&mut rig, &options).await?,
+            Section::Features => section::features::report(&mut rig, &options).await?,
         }
+        eprintln!("{section:?} ended after {:.0?}", start.elapsed());
     }
-    if options.runs(Section::Ordinary) {
-        section::ordinary::report(&mut rig, &options).await?;
-    }
-    if options.runs(Section::LockDelay) {
-        section::lock_delay::report(&mut rig, &options).await?;
-    }
-    if options.runs(Section::RoundTrips) {
-        section::round_trips::report(&mut rig, &options).await?;
-    }
-    if options.runs(Section::Reentry) {
-        section::reentry::report(&mut rig, &options).await?;
-    }
-    if options.runs(Section::Keys) {
-        section::keys::report(&mut rig, &options).await?;
-    }
-    if options.runs(Section::Waiters) {
-        section::waiters::report(&mut rig, &options).await?;
-    }
-    if options.runs(Section::Overload) {
-        section::overload::report(&mut rig, &options).await?;
-    }
-    if options.runs(Section::Share) {
-        section::share::report(&mut rig, &options).await?;
-    }
-    if options.runs(Section::Mix) {
-        section::mix::report(&mut rig.crew, &options).await?;
-    }
-    eprintln!("done in {:.0?}", start.elapsed());
     Ok(())
 }

@@ -1,6 +1,5 @@
 //! The command line.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum, value_parser};
@@ -8,38 +7,34 @@ use humantime::parse_duration;
 
 use crate::plan::{Contender, Link, Workload};
 
-#[derive(Clone, Copy, Debug, Eq, PartialEq, ValueEnum)]
+/// The sections run in this order. `Features` is last, because a row of it that fails leaves nodes behind.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, ValueEnum)]
 pub(crate) enum Section {
     Throughput,
+    RoundTrips,
     Ordinary,
     LockDelay,
-    RoundTrips,
-    Reentry,
-    Keys,
-    Waiters,
-    Overload,
-    Share,
-    Mix,
+    Features,
 }
 
-/// Measures zklock, Apache Curator and zookeeper-client's lock on a real ZooKeeper server that it starts on loopback.
+/// Times zklock, and the locks of Apache Curator, PostgreSQL and Redis, on real servers that it starts on loopback.
 ///
-/// Tables go to stdout and progress to stderr. A violation of exclusion fails the command; a missed target does not.
+/// Tables go to stdout and progress to stderr. A violation of exclusion fails the command.
 #[derive(Debug, Parser)]
-#[command(after_help = "One row: zklock-bench --workloads 1x64 --contenders zklock --links 2ms")]
+#[command(after_help = "One row: zklock-bench --workloads 1x64 --contenders zklock")]
 pub(crate) struct Options {
-    /// [default: all, or throughput alone if workloads, contenders or links are chosen]
+    /// [default: all, or throughput alone if workloads or contenders are chosen]
     #[arg(long, value_delimiter = ',')]
-    sections: Vec<Section>,
+    pub(crate) sections: Vec<Section>,
     /// [default: all]
     #[arg(long, value_delimiter = ',')]
     pub(crate) workloads: Vec<Workload>,
     /// [default: all]
     #[arg(long, value_delimiter = ',')]
     pub(crate) contenders: Vec<Contender>,
-    /// The round trip that a proxy adds [default: direct,2ms]
-    #[arg(long, value_delimiter = ',')]
-    pub(crate) links: Vec<Link>,
+    /// The round trip that a proxy adds, for the throughput
+    #[arg(long, default_value = "2ms")]
+    pub(crate) link: Link,
     /// Runs of each row
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     pub(crate) repeats: u32,
@@ -50,44 +45,21 @@ pub(crate) struct Options {
     #[arg(long, default_value = "6s", value_parser = parse_duration)]
     pub(crate) warm_server: Duration,
     /// Load on Curator's JVMs before they are measured
-    #[arg(long, default_value = "30s", value_parser = parse_duration)]
+    #[arg(long, default_value = "20s", value_parser = parse_duration)]
     pub(crate) warm_curator: Duration,
     /// The calls of each process in a run of the ordinary load, and of all together in one of the lock delay
-    #[arg(long, default_value_t = 400, value_parser = value_parser!(u32).range(1..=2_500))]
+    #[arg(long, default_value_t = 400, value_parser = value_parser!(u32).range(1..=1_500))]
     pub(crate) calls: u32,
-    /// How long the keys that come back stay away, in the ordinary load
-    #[arg(long, default_value = "60s", value_parser = parse_duration)]
-    pub(crate) absence: Duration,
     /// The lock delay that is compared with none. zklock's default is 2 s
     #[arg(long, default_value = "2s", value_parser = parse_duration)]
     pub(crate) lock_delay: Duration,
-    /// The calls a second of the mix, in rising order
-    #[arg(
-        long,
-        value_delimiter = ',',
-        default_value = "300,450,600,800,1000,1300,1600,2000,2500,3000",
-        value_parser = value_parser!(u32).range(1..=20_000)
-    )]
-    pub(crate) rates: Vec<u32>,
-    /// Distinct keys at scale; ten times as many are run too
-    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=1_000_000))]
-    pub(crate) keys: u32,
-    /// Callers waiting on one key at scale; ten times as many are run too
-    #[arg(long, default_value_t = 1_000, value_parser = value_parser!(u32).range(10..=100_000))]
-    pub(crate) waiters: u32,
-    /// Leaves out the groups that share out more shards than this
-    #[arg(long, default_value_t = 1024)]
-    pub(crate) most_shards: u32,
-    /// The sizes of the overload section, in percent
-    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..=100))]
-    pub(crate) overload_percent: u32,
-    /// The outage in the overload section. Above the session timeout of 20 s, the locks are lost in it
-    #[arg(long, default_value = "25s", value_parser = parse_duration)]
-    pub(crate) outage: Duration,
-    /// Draws the throughput as an SVG file
-    #[arg(long, value_name = "FILE")]
-    pub(crate) chart: Option<PathBuf>,
-    /// Holds the bare row, which takes no lock, to the exclusion check, to see the check fail
+    /// Times only the features whose title contains this text
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    pub(crate) feature: String,
+    /// Leaves out each feature's large input
+    #[arg(long)]
+    pub(crate) small_only: bool,
+    /// Runs the bare loop, which excludes nobody, on one key too, to see the exclusion check fail
     #[arg(long)]
     pub(crate) check_bare: bool,
 }
@@ -95,23 +67,22 @@ pub(crate) struct Options {
 impl Options {
     /// Parses the arguments and fills in the lists that were left out.
     pub(crate) fn read() -> Self {
-        use Contender::{Bare, Confirm, Crate, Curator, Zklock};
         let mut options = Self::parse();
-        let whole = options.workloads.is_empty() && options.contenders.is_empty() && options.links.is_empty();
+        let whole = options.workloads.is_empty() && options.contenders.is_empty();
         or_default(&mut options.sections, if whole { Section::value_variants() } else { &[Section::Throughput] });
         or_default(&mut options.workloads, Workload::value_variants());
-        or_default(&mut options.contenders, &[Zklock, Confirm, Curator, Crate, Bare]);
-        or_default(&mut options.links, &[Link::Direct, Link::Near]);
+        or_default(&mut options.contenders, Contender::value_variants());
+        options.sections.sort();
         options
     }
 
-    pub(crate) fn runs(&self, section: Section) -> bool {
-        self.sections.contains(&section)
+    pub(crate) fn times_curator(&self) -> bool {
+        let sections = [Section::Throughput, Section::Ordinary, Section::RoundTrips];
+        self.contenders.contains(&Contender::Curator) && sections.iter().any(|section| self.sections.contains(section))
     }
 
-    pub(crate) fn times_curator(&self) -> bool {
-        let sections = [Section::Throughput, Section::Ordinary, Section::RoundTrips, Section::Mix];
-        self.contenders.contains(&Contender::Curator) && sections.into_iter().any(|section| self.runs(section))
+    pub(crate) fn times_peers(&self) -> bool {
+        self.sections.contains(&Section::Throughput) && self.contenders.iter().any(|contender| contender.is_peer())
     }
 
     /// Those of the two that have been chosen.

@@ -6,13 +6,16 @@ use anyhow::Result;
 use zklock_tests::{Observer, Proxy, Server, eventually};
 
 use crate::crew::Crew;
+use crate::options::Options;
+use crate::peers::Peers;
 use crate::plan::{Contender, Link, directory};
 
 pub(crate) struct Rig {
     pub(crate) crew: Crew,
-    pub(crate) check_bare: bool,
+    /// Only if a row needs them.
+    pub(crate) peers: Option<Peers>,
     pub(crate) observer: Observer,
-    pub(crate) proxy: Proxy,
+    proxy: Proxy,
     pub(crate) server: Server,
     directories: u32,
     /// The server's count when the present run began.
@@ -23,32 +26,29 @@ pub(crate) struct Rig {
 pub(crate) struct Received(BTreeMap<String, u64>);
 
 impl Rig {
-    pub(crate) async fn start(check_bare: bool) -> Result<Self> {
+    pub(crate) async fn start(options: &Options) -> Result<Self> {
         // The container reaper would bill one contender for another's leftovers, and could restart a key's sequence
         // in mid-run. `clear` does its work between runs.
         let server = Server::builder().production().property("znode.container.checkIntervalMs", i32::MAX).start().await;
         let (observer, proxy) = (server.observer().await, server.proxy());
-        Ok(Self { crew: Crew::new()?, check_bare, observer, proxy, server, directories: 0, nodes_at_start: 0 })
+        let peers = if options.times_peers() { Some(Peers::start().await?) } else { None };
+        Ok(Self { crew: Crew::new()?, peers, observer, proxy, server, directories: 0, nodes_at_start: 0 })
     }
 
     /// Sets the link up, and gives its address.
     pub(crate) fn open(&self, link: Link) -> String {
-        self.proxy.delay(link.added_round_trip() / 2);
-        if link == Link::Direct { self.server.address() } else { self.proxy.address() }
+        link.open(&self.proxy, self.server.address())
     }
 
     /// Creates the parent of one run's keys, and gives its number, which is its name under `/bench`.
+    ///
+    /// That begins the run: it also resets the board, and notes what the server has to return to.
     pub(crate) async fn new_directory(&mut self) -> u32 {
         self.directories += 1;
         self.observer.create(&directory(self.directories), b"").await;
-        self.begin_run().await;
-        self.directories
-    }
-
-    /// Resets the board, and notes what the server has to return to.
-    pub(crate) async fn begin_run(&mut self) {
         self.crew.board.reset();
         self.nodes_at_start = self.server.stats().await.nodes;
+        self.directories
     }
 
     pub(crate) async fn received(&self) -> Received {
@@ -73,6 +73,9 @@ impl Rig {
     ///
     /// It asks through no session, so it adds nothing to a count of requests.
     pub(crate) async fn wait_until_clean(&self, contender: Contender) {
+        if let Some(peers) = &self.peers {
+            peers.wait_until_idle().await;
+        }
         eventually("the contender cleans up", || async {
             let stats = self.server.stats().await;
             stats.ephemerals == 0 && (contender.family() != Contender::Zklock || stats.nodes == self.nodes_at_start)

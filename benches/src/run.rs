@@ -7,11 +7,11 @@ use tokio::time::sleep;
 use zklock_tests::{PATIENCE, Worker};
 
 use crate::board::{Board, Phase};
-use crate::crew::{numbers, resident_bytes, sweep};
+use crate::crew::{numbers, sweep};
 use crate::plan::{Contender, Keys, Link, Shape, word};
 use crate::rig::Rig;
 
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Trial {
     pub(crate) link: Link,
     pub(crate) shape: Shape,
@@ -25,10 +25,8 @@ pub(crate) struct Sample {
     pub(crate) latencies_us: Vec<i64>,
     /// With the ramp and the drain.
     pub(crate) cycles: u64,
-    /// For all those cycles.
+    /// What ZooKeeper received for all those cycles.
     pub(crate) requests: u64,
-    /// Of the largest worker.
-    pub(crate) resident_bytes: Option<f64>,
 }
 
 impl Trial {
@@ -42,24 +40,25 @@ impl Trial {
 
     async fn sample(self, rig: &mut Rig, duration: Duration) -> Result<Sample> {
         let Self { link, shape, contender } = self;
-        let (address, board, processes) = (rig.open(link), rig.crew.board, shape.processes);
+        let (board, processes) = (rig.crew.board, shape.processes);
+        let address = match &rig.peers {
+            Some(peers) if contender.is_peer() => peers.open(contender, link),
+            _ => rig.open(link),
+        };
         let run = rig.new_directory().await;
         connect(rig.crew.pool(contender, &address, processes)?, &address, contender).await;
 
         let before = rig.received().await;
         let workers = rig.crew.pool(contender, &address, processes)?;
         let (rate, latencies_us) = cycle_for(duration, board, workers, run, shape).await?;
-        let resident_bytes = workers.iter().filter_map(resident_bytes).reduce(f64::max);
         if contender.family() == Contender::Zklock {
             sweep(workers).await?;
         }
-        if contender != Contender::Bare || rig.check_bare {
-            board.check_exclusion()?;
-        }
+        board.check_exclusion()?;
         rig.wait_until_clean(contender).await;
         let requests = rig.requests_since(&before, processes).await;
         rig.clear(run).await?;
-        Ok(Sample { rate, latencies_us, cycles: board.cycles(), requests, resident_bytes })
+        Ok(Sample { rate, latencies_us, cycles: board.cycles(), requests })
     }
 }
 
@@ -73,7 +72,7 @@ pub(crate) async fn connect(workers: &mut [Worker], address: &str, contender: Co
 }
 
 /// Has connected workers cycle. Gives their cycles a second, and the latencies that they report.
-pub(crate) async fn cycle_for(
+async fn cycle_for(
     duration: Duration,
     board: Board,
     workers: &mut [Worker],
@@ -88,9 +87,10 @@ pub(crate) async fn cycle_for(
     let everyone = (processes * callers) as u64;
     let wave = if matches!(keys, Keys::New | Keys::Own) { everyone } else { 1 };
     let end_of_wave = || (board.cycles() + 1).next_multiple_of(wave);
+    // Once there has been a cycle for each caller, all have connected, and a queue is steady.
+    reach(board, everyone, workers).await?;
     sleep(duration / 10).await;
-    // A queue is steady once there has been a cycle for each caller.
-    reach(board, end_of_wave().max(everyone), workers).await?;
+    reach(board, end_of_wave(), workers).await?;
 
     board.set_phase(Phase::Measure);
     let (start, first) = (Instant::now(), board.cycles());

@@ -25,10 +25,6 @@ pub(crate) fn whole(value: f64) -> String {
     if value <= -0.5 { format!("-{text}") } else { text }
 }
 
-pub(crate) fn verdict(met: bool) -> &'static str {
-    if met { "met" } else { "MISSED" }
-}
-
 #[cfg(test)]
 mod tests {
     #[test]

@@ -26,71 +26,40 @@ fn figure(cell: &str) -> f64 {
 }
 
 #[test]
-fn every_contender_is_measured_and_drawn() {
-    let chart = tempfile::NamedTempFile::new().unwrap();
-    let arguments = "--workloads new-key,4x1 --links 2ms --duration 50ms --chart";
-    let report = report(bench(arguments).arg(chart.path()));
-    let chart = std::fs::read_to_string(chart.path()).unwrap();
-
-    for lock in ["zklock", "zklock, confirm_release", "Curator", "zookeeper-client lock()"] {
-        assert_eq!(chart.matches(&format!(">{lock}<")).count(), 2, "{lock} in {chart}");
-    }
-    for contender in
-        ["zklock", "zklock, confirm_release", "Curator", "zookeeper-client lock()", "bare create and delete"]
-    {
+fn every_contender_is_measured_behind_the_link() {
+    let report = report(&mut bench("--workloads one-key,64-new-keys,4x1 --duration 20ms"));
+    for contender in ["zklock", "zklock, confirm_release", "Curator", "PostgreSQL", "Redis", "bare loop"] {
         let rows = rows(&report, 1, contender);
-        assert_eq!(rows.len(), 2, "{contender} in {report}");
-        // Each cycle takes the link's 2 ms, a create and a delete, at the least.
-        assert!(rows.iter().all(|row| figure(row[4]) >= 2.0 && figure(row[6]) >= 2.0), "{contender} in {report}");
+        assert_eq!(rows.len(), if contender == "bare loop" { 2 } else { 3 }, "{contender} in {report}");
+        assert!(rows.iter().all(|row| figure(row[4]) >= 2.0), "a call of {contender} crosses the link: {report}");
     }
-    assert!(report.contains("1.8: met") || report.contains("1.8: MISSED"), "{report}");
-}
-
-#[test]
-fn batching_round_trips_reentry_and_scale_are_measured() {
-    let arguments = "--sections throughput,round-trips,reentry,keys,waiters --contenders zklock \
-        --workloads 4x16-batched --links direct --keys 20 --waiters 30 --duration 20ms";
-    let report = report(&mut bench(arguments));
-    assert_eq!(rows(&report, 1, "zklock, batched").len(), 1, "{report}");
-    assert!(figure(rows(&report, 0, "A hand-over between processes")[0][1]).is_finite(), "{report}");
-    assert!(report.contains("under 1,000: "), "{report}");
-    assert_eq!(rows(&report, 0, "200").len(), 1, "{report}");
-    let waiters = &rows(&report, 0, "300")[0];
-    assert!(figure(waiters[1]) > 0.0, "waiters take heap: {report}");
-    assert!(figure(waiters[3]) >= 1.0, "Curator sees the holder's node: {report}");
+    let ratios = rows(&report, 0, "64 callers, new keys").pop().unwrap();
+    assert!(ratios[1..7].iter().all(|ratio| figure(ratio).is_finite()), "{report}");
 }
 
 #[test]
 fn a_contender_without_a_lock_fails_the_run() {
     let output =
-        bench("--workloads 4x16 --contenders bare --links direct --duration 20ms --check-bare").output().unwrap();
+        bench("--workloads 1x64 --contenders bare --link direct --duration 20ms --check-bare").output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && stderr.contains("exclusion violated"), "{stderr}");
 }
 
 #[test]
-fn recurring_keys_lists_overload_and_the_mix_are_measured() {
-    let arguments = "--sections throughput,overload,mix --contenders zklock,curator,bare --workloads 64-own-keys,list \
-        --links direct --duration 50ms --overload-percent 1 --outage 200ms --rates 100,200";
-    let report = report(&mut bench(arguments));
-    for contender in ["zklock", "Curator"] {
-        assert_eq!(rows(&report, 1, contender).len(), 2, "{contender} in {report}");
-        let mix = rows(&report, 0, contender);
-        assert_eq!(mix.iter().map(|row| row[1]).collect::<Vec<_>>(), ["100", "200"], "{report}");
-        assert!(figure(mix[0][4]) > 0.0, "the mix counts requests: {report}");
-    }
-    assert_eq!(rows(&report, 0, "Permits, until all are held")[0][1], "4 / 40", "{report}");
+fn round_trips_requests_and_writes_are_counted() {
+    let report = report(&mut bench("--sections round-trips,ordinary --contenders zklock --calls 4 --duration 20ms"));
+    assert!(figure(rows(&report, 0, "A hand-over between processes")[0][1]).is_finite(), "{report}");
+    let loads = rows(&report, 1, "zklock");
+    // The first is the header of the round trips.
+    assert_eq!(loads.len(), 4, "{report}");
+    assert!(loads[1..].iter().all(|row| figure(row[2]) >= figure(row[3]) && figure(row[3]) >= 1.0), "{report}");
 }
 
+/// It runs the `zklock` command too, which `cargo test --workspace` has built by then.
 #[test]
-fn the_ordinary_load_counts_requests_and_writes() {
-    let report = report(&mut bench("--sections ordinary --contenders curator --calls 4 --absence 0s"));
-    let rows = rows(&report, 1, "Curator");
-    assert_eq!(rows.len(), 6, "{report}");
-    // Each call creates a node, lists its directory and deletes the node, at the least.
-    assert!(rows.iter().all(|row| figure(row[2]) >= 3.0 && figure(row[3]) >= 2.0), "{report}");
-    // On a key that comes back, Curator finds its directory, and does no more than that.
-    assert_eq!(rows[5][3], "2.00", "{report}");
+fn every_feature_is_timed() {
+    let report = report(&mut bench("--sections features --small-only"));
+    assert!(figure(rows(&report, 0, "`zklock status`: locks")[0][2]) >= 2.0, "it crosses the link: {report}");
 }
 
 #[test]
@@ -99,12 +68,4 @@ fn a_hang_up_holds_the_next_caller_up_for_the_lock_delay() {
     let delayed = rows(&report, 1, "500ms");
     assert_eq!([delayed[0][0], delayed[1][0]], ["none", "1 in 100"], "{report}");
     assert!(figure(delayed[1][4]) >= 450.0, "{report}");
-}
-
-#[test]
-fn a_join_and_a_leave_each_move_one_share_of_the_shards() {
-    let report = report(&mut bench("--sections share --most-shards 32"));
-    let rows = rows(&report, 0, "32 on 3");
-    assert_eq!(rows[1..].iter().map(|row| row[3]).collect::<Vec<_>>(), ["8", "8"], "{report}");
-    assert!(rows.iter().all(|row| figure(row[4]) > 0.0), "{report}");
 }

@@ -3,39 +3,38 @@
 use anyhow::Result;
 
 use crate::options::Options;
-use crate::plan::{Contender, Link, Workload};
+use crate::plan::{Contender, Keys, Link, Shape};
 use crate::rig::Rig;
 use crate::run::{Trial, latency_ms};
-use crate::table::{self, verdict};
+use crate::table;
 
-const STEPS: [(&str, Workload); 3] = [
-    ("A call on a free lock, known key", Workload::OneKey),
-    ("A call on a free lock, new key", Workload::NewKey),
-    ("A hand-over between processes", Workload::FourProcesses),
+const STEPS: [(&str, Shape); 3] = [
+    ("A call on a free lock, known key", Shape { processes: 1, callers: 1, keys: Keys::One }),
+    ("A call on a free lock, new key", Shape { processes: 1, callers: 1, keys: Keys::New }),
+    ("A hand-over between processes", Shape { processes: 4, callers: 1, keys: Keys::One }),
 ];
 
 pub(crate) async fn report(rig: &mut Rig, options: &Options) -> Result<()> {
     let mut rows = Vec::new();
-    for (step, workload) in STEPS {
+    for (step, shape) in STEPS {
         eprintln!("round trips: {step}");
-        let ours = round_trips(rig, workload, Contender::Zklock, options).await?;
+        let ours = round_trips(rig, shape, Contender::Zklock, options).await?;
         let curator = match options.times_curator() {
-            true => format!("{:.1}", round_trips(rig, workload, Contender::Curator, options).await?),
+            true => format!("{:.1}", round_trips(rig, shape, Contender::Curator, options).await?),
             false => "-".to_owned(),
         };
-        rows.push(vec![step.to_owned(), format!("{ours:.1}"), format!("1: {}", verdict(ours < 1.25)), curator]);
+        rows.push(vec![step.to_owned(), format!("{ours:.1}"), curator]);
     }
     println!("## Round trips\n");
     println!(
         "A step's time on the 20 ms link less its time on the 2 ms link, over 18 ms. A call's time is the median, and \
-         a hand-over's the mean among 4 processes. The target allows a quarter of a round trip for noise.\n"
+         a hand-over's the mean among 4 processes.\n"
     );
-    table::print(&["Step", "zklock", "Target", "Curator"], 1, &rows);
+    table::print(&["Step", "zklock", "Curator"], 1, &rows);
     Ok(())
 }
 
-async fn round_trips(rig: &mut Rig, workload: Workload, contender: Contender, options: &Options) -> Result<f64> {
-    let shape = workload.shape();
+async fn round_trips(rig: &mut Rig, shape: Shape, contender: Contender, options: &Options) -> Result<f64> {
     let mut step_ms = async |link, duration| -> Result<f64> {
         let sample = Trial { link, shape, contender }.run(rig, duration).await?;
         Ok(if shape.processes > 1 { 1e3 / sample.rate } else { latency_ms(&[sample], 0.5) })

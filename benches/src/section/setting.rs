@@ -22,6 +22,10 @@ pub(crate) async fn report(rig: &mut Rig, options: &Options) -> Result<()> {
         format!("zookeeper-client {}", locked_version("zookeeper-client").context("Cargo.lock lacks the client")?),
         format!("ZooKeeper {} (one server, syncing to disk)", server.context("the server gave no version")?),
     ];
+    if let Some(peers) = &rig.peers {
+        versions.push(peers.versions.clone());
+        versions.push(format!("rslock {}", locked_version("rslock").context("Cargo.lock lacks rslock")?));
+    }
     if options.times_curator() {
         let jvm = &mut rig.crew.pool(Contender::Curator, &rig.server.address(), 1)?[0];
         jvm.send("versions");
@@ -29,7 +33,7 @@ pub(crate) async fn report(rig: &mut Rig, options: &Options) -> Result<()> {
     }
 
     println!("# zklock benchmark\n");
-    println!("{}, shared by server, proxy and contenders. {}.\n", hardware.join(", "), versions.join(", "));
+    println!("{}, shared by servers, proxies and contenders. {}.\n", hardware.join(", "), versions.join(", "));
     if cfg!(debug_assertions) {
         println!("**This is a debug build, so its figures mean nothing. Use `--release`.**\n");
     }

@@ -12,7 +12,7 @@ use crate::table::whole;
 pub(crate) async fn run(rig: &mut Rig, options: &Options) -> Result<()> {
     let (server, curator) = (options.warm_server, options.warm_curator);
     let mut steps = vec![
-        (Bare, 1, 64, Keys::One, server / 4),
+        (Bare, 1, 64, Keys::Own, server / 4),
         (Zklock, 1, 64, Keys::New, server / 4),
         (Zklock, 1, 64, Keys::Own, server / 4),
         (Zklock, 4, 4, Keys::One, server / 4),

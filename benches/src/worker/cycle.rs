@@ -1,28 +1,23 @@
-//! One cycle of each Rust contender, written as its users would write it.
+//! One call of each Rust contender, written as its users would write it.
 
-use std::time::{Duration, Instant};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
+use rslock::LockManager;
+use tokio_postgres::Statement;
 use zklock_runtime::{LockError, distributed_lock};
-use zookeeper_client::{Acls, Client, CreateMode, LockOptions, LockPrefix};
 
 use crate::board::Board;
-use crate::plan::{Contender, directory};
+use crate::peers::connect_to_postgres;
+use crate::plan::Contender;
 
 pub(super) const SHARED_KEY: &str = "shared";
-/// zklock's default, which every contender asks for.
+/// zklock's default, which every contender asks for. For Redis it is the lock's time to live.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(20);
-/// As long as what zklock and Curator put in their nodes.
-pub(super) const IDENTITY: &[u8] = b"bench-worker";
 
 #[distributed_lock(path = "/bench/<run>/<key>", bind = lock)]
-pub(super) async fn fifo(run: u32, key: &str, board: Board, slot: usize) -> Result<(), LockError> {
-    board.body(slot, lock.token().into());
-    Ok(())
-}
-
-#[distributed_lock(path = "/bench/<run>/<key>", bind = lock, order = "batched")]
-async fn batched(run: u32, key: &str, board: Board, slot: usize) -> Result<(), LockError> {
+async fn plain(run: u32, key: &str, board: Board, slot: usize) -> Result<(), LockError> {
     board.body(slot, lock.token().into());
     Ok(())
 }
@@ -33,14 +28,6 @@ async fn confirmed(run: u32, key: &str, board: Board, slot: usize) -> Result<(),
     Ok(())
 }
 
-/// Gives the moment at which the body started.
-#[distributed_lock(path = "/bench/<run>/<key>", bind = lock)]
-pub(super) async fn working(run: u32, key: usize, body: Duration, board: Board) -> Result<Instant, LockError> {
-    let start = Instant::now();
-    work(key, lock.token().into(), body, board).await;
-    Ok(start)
-}
-
 /// A body that takes this long.
 pub(super) async fn work(slot: usize, token: i64, time: Duration, board: Board) {
     board.enter(slot, token);
@@ -49,55 +36,80 @@ pub(super) async fn work(slot: usize, token: i64, time: Duration, board: Board) 
     board.leave(slot);
 }
 
-#[distributed_lock(path = "/bench/<run>/<key>")]
-pub(super) async fn empty(run: u32, key: &str) -> Result<(), LockError> {
-    Ok(())
+/// What the callers of one process share.
+pub(super) enum Connection {
+    /// The registered client.
+    Zklock,
+    /// Only the address, since an advisory lock takes up its connection.
+    Postgres(String),
+    Redis(LockManager),
+    Bare(zookeeper_client::Client),
 }
 
-#[derive(Clone)]
-pub(super) struct Cycler {
-    pub(super) contender: Contender,
-    pub(super) board: Board,
-    /// zklock keeps its own.
-    pub(super) session: Option<Client>,
-}
-
-impl Cycler {
-    pub(super) async fn connect(address: &str, contender: Contender, board: Board) -> Result<Self> {
-        if contender.family() == Contender::Zklock {
-            zklock_runtime::init(format!("[clients.default]\nconnect = \"{address}\"").parse()?)?;
-            zklock_runtime::client("default")?.check().await?;
-            return Ok(Self { contender, board, session: None });
-        }
-        let session = Client::connector().with_session_timeout(SESSION_TIMEOUT).connect(address).await?;
-        if contender == Contender::Bare {
-            ensure!(crate::os::disable_nagle() > 0, "cannot set TCP_NODELAY, without which the bare row is no limit");
-        }
-        Ok(Self { contender, board, session: Some(session) })
-    }
-
-    pub(super) async fn cycle_list(&self, paths: &[String], slot: usize) -> Result<()> {
-        let lock = zklock_runtime::client("default")?.lock_all(paths);
-        let body = async { self.board.body(slot, zklock_runtime::current().map_or(0, |held| held.token().into())) };
-        let outcome =
-            if self.contender == Contender::Confirm { lock.run_confirmed(body).await } else { lock.run(body).await };
-        Ok(outcome?)
-    }
-
-    pub(super) async fn cycle(&self, run: u32, key: &str, slot: usize) -> Result<()> {
-        match (self.contender, &self.session) {
-            (Contender::Batched, _) => batched(run, key, self.board, slot).await?,
-            (Contender::Confirm, _) => confirmed(run, key, self.board, slot).await?,
-            (Contender::Zklock, _) => fifo(run, key, self.board, slot).await?,
-            (Contender::Crate, Some(session)) => {
-                let path = format!("{}/{key}", directory(run));
-                let parents = CreateMode::Container.with_acls(Acls::anyone_all());
-                let options = LockOptions::new(Acls::anyone_all()).with_ancestor_options(parents)?;
-                let lock = session.lock(LockPrefix::new_curator(&path, "lock-")?, IDENTITY, options).await?;
-                let (_, sequence) = lock.lock_path().rsplit_once('-').context("a node without a number")?;
-                self.board.body(slot, sequence.parse()?);
+impl Connection {
+    pub(super) async fn open(address: &str, contender: Contender) -> Result<Self> {
+        Ok(match contender {
+            Contender::Zklock | Contender::Confirm => {
+                zklock_runtime::init(format!("[clients.default]\nconnect = \"{address}\"").parse()?)?;
+                zklock_runtime::client("default")?.check().await?;
+                Self::Zklock
             }
-            (contender, _) => anyhow::bail!("this worker cannot run {}", contender.title()),
+            Contender::Postgres => Self::Postgres(address.to_owned()),
+            Contender::Redis => Self::Redis(LockManager::new(vec![format!("redis://{address}")])),
+            Contender::Bare => {
+                let connector = zookeeper_client::Client::connector().with_session_timeout(SESSION_TIMEOUT);
+                let session = connector.connect(address).await?;
+                ensure!(crate::os::disable_nagle() > 0, "cannot set TCP_NODELAY, which zklock has");
+                Self::Bare(session)
+            }
+            Contender::Curator => bail!("Curator runs in a JVM"),
+        })
+    }
+}
+
+/// What one caller needs for its calls.
+pub(super) enum Caller {
+    Zklock,
+    Confirm,
+    Postgres { client: tokio_postgres::Client, lock: Statement, unlock: Statement },
+    Redis(LockManager),
+}
+
+impl Caller {
+    pub(super) async fn new(connection: &Connection, contender: Contender) -> Result<Self> {
+        Ok(match connection {
+            Connection::Zklock if contender == Contender::Confirm => Self::Confirm,
+            Connection::Zklock => Self::Zklock,
+            Connection::Postgres(address) => {
+                let client = connect_to_postgres(address).await?;
+                let (lock, unlock) = tokio::try_join!(
+                    client.prepare("SELECT pg_advisory_lock($1)"),
+                    client.prepare("SELECT pg_advisory_unlock($1)")
+                )?;
+                Self::Postgres { client, lock, unlock }
+            }
+            Connection::Redis(manager) => Self::Redis(manager.clone()),
+            Connection::Bare(_) => bail!("the bare loop has no single callers"),
+        })
+    }
+
+    pub(super) async fn call(&self, run: u32, key: &str, board: Board, slot: usize) -> Result<()> {
+        match self {
+            Self::Zklock => plain(run, key, board, slot).await?,
+            Self::Confirm => confirmed(run, key, board, slot).await?,
+            Self::Postgres { client, lock, unlock } => {
+                let mut hasher = DefaultHasher::new();
+                (run, key).hash(&mut hasher);
+                let number = hasher.finish().cast_signed();
+                client.execute(lock, &[&number]).await?;
+                board.body(slot, 0);
+                client.execute(unlock, &[&number]).await?;
+            }
+            Self::Redis(manager) => {
+                let guard = manager.acquire(format!("/bench/{run}/{key}").as_bytes(), SESSION_TIMEOUT).await?;
+                board.body(slot, 0);
+                guard.release().await;
+            }
         }
         Ok(())
     }

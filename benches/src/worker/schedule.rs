@@ -3,28 +3,28 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tokio::task::JoinSet;
+use zklock_runtime::{LockError, distributed_lock};
 
-use super::cycle::working;
-use super::load::finish;
+use super::cycle::work;
 use crate::board::Board;
-use crate::plan::Pacing;
+
+/// Gives the moment at which the body started.
+#[distributed_lock(path = "/bench/<run>/<key>", bind = lock)]
+async fn call(run: u32, key: usize, body: Duration, board: Board) -> Result<Instant, LockError> {
+    let start = Instant::now();
+    work(key, lock.token().into(), body, board).await;
+    Ok(start)
+}
 
 /// Gives the microseconds for which each call waited. `calls` are pairs of a due time in microseconds and a key.
 ///
 /// It blocks its thread between calls, since tokio's timer would start each up to a millisecond late.
-pub(super) async fn follow(board: Board, run: u32, pacing: Pacing, body: Duration, calls: &[u64]) -> Result<Vec<i64>> {
-    let (start, mut waits, mut tasks) = (Instant::now(), Vec::new(), JoinSet::new());
+pub(super) async fn follow(board: Board, run: u32, body: Duration, calls: &[u64]) -> Result<Vec<i64>> {
+    let (start, mut waits) = (Instant::now(), Vec::new());
     for &[due, key] in calls.as_chunks().0 {
-        let due = start + Duration::from_micros(due);
-        std::thread::sleep(due.saturating_duration_since(Instant::now()));
-        let began = if pacing == Pacing::OneAtATime { Instant::now() } else { due };
-        let call = async move { Ok((working(run, key as usize, body, board).await? - began).as_micros() as i64) };
-        match pacing {
-            Pacing::OneAtATime => waits.push(call.await?),
-            Pacing::OpenLoop => drop(tasks.spawn(call)),
-        }
+        std::thread::sleep(Duration::from_micros(due).saturating_sub(start.elapsed()));
+        let began = Instant::now();
+        waits.push((call(run, key as usize, body, board).await? - began).as_micros() as i64);
     }
-    waits.extend(finish(tasks).await?);
     Ok(waits)
 }

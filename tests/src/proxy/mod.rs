@@ -23,6 +23,8 @@ pub(crate) enum Traffic {
     Client,
     Quorum,
     Election,
+    /// Another protocol than ZooKeeper's.
+    Other,
 }
 
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -106,8 +108,12 @@ pub struct Proxy {
 impl Proxy {
     /// Starts a proxy to `upstream`, a loopback address such as `127.0.0.1:2181`.
     pub fn start(upstream: &str) -> Self {
-        let address = upstream.parse().ok().filter(|address: &SocketAddr| address.ip().is_loopback());
-        Self::carrying(Traffic::Client, address.unwrap_or_else(|| panic!("{upstream:?} is not a loopback address")))
+        Self::carrying(Traffic::Client, loopback(upstream))
+    }
+
+    /// Starts a proxy to a server that is not ZooKeeper. It does not look into what it carries.
+    pub fn start_opaque(upstream: &str) -> Self {
+        Self::carrying(Traffic::Other, loopback(upstream))
     }
 
     pub(crate) fn carrying(traffic: Traffic, upstream: SocketAddr) -> Self {
@@ -300,4 +306,9 @@ impl Drop for Proxy {
             let _ = acceptor.join();
         }
     }
+}
+
+fn loopback(text: &str) -> SocketAddr {
+    let address = text.parse().ok().filter(|address: &SocketAddr| address.ip().is_loopback());
+    address.unwrap_or_else(|| panic!("{text:?} is not a loopback address"))
 }

@@ -7,10 +7,9 @@ use futures_util::future::join_all;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use zklock_tests::{Signal, eventually, within};
+use zklock_tests::{Postgres, Signal, eventually, within};
 
 use crate::instance::{Instance, Request, wait_for_log};
-use crate::postgres::Postgres;
 use crate::site::{Program, Site};
 
 /// Records what each `UPDATE` took from its account. One that overwrites another takes an amount that nobody ordered.

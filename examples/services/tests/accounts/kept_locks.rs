@@ -2,10 +2,9 @@
 
 use tokio::sync::Barrier;
 use zklock_runtime::{ErrorKind, LockError, keep_locks};
-use zklock_tests::{Server, within};
+use zklock_tests::{Postgres, Server, within};
 
-use crate::postgres::{Postgres, connect};
-use crate::site::{OPENING_BALANCE, Site};
+use crate::site::{OPENING_BALANCE, Site, connect};
 
 /// Moves 5 from one account to the other, and waits at `halfway` between the two.
 async fn transfer(site: &Site, from: i64, to: i64, halfway: &Barrier) -> Result<(), LockError> {

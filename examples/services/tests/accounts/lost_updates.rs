@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::timeout;
-use zklock_tests::{Server, Signal, eventually, within};
+use zklock_tests::{Postgres, Server, Signal, eventually, within};
 
-use crate::postgres::Postgres;
 use crate::site::{Program, Site};
 
 const DEFAULTS: &str = "";

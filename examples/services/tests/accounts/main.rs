@@ -4,7 +4,6 @@ mod guide;
 mod instance;
 mod kept_locks;
 mod lost_updates;
-mod postgres;
 mod site;
 mod slow_commit;
 
@@ -13,11 +12,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
 use tokio::task::JoinSet;
-use zklock_tests::{Server, Signal, eventually, within};
+use zklock_tests::{Postgres, Server, Signal, eventually, within};
 
 use self::instance::{Http, Instance, wait_for_log};
-use self::postgres::{Postgres, connect};
-use self::site::{OPENING_BALANCE, Program, Site};
+use self::site::{OPENING_BALANCE, Program, Site, connect};
 
 const ACCOUNTS: u32 = 3;
 

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 use zklock_runtime::{Client, Config};
-use zklock_tests::{ClientBuilder, Worker, eventually, unique_path};
+use zklock_tests::{ClientBuilder, Postgres, Worker, eventually, unique_path};
 
 use crate::instance::{Http, Instance, wait_for_log};
-use crate::postgres::{Postgres, connect};
 
 pub(crate) const OPENING_BALANCE: i64 = 10_000;
 
@@ -132,4 +131,10 @@ impl Site {
     pub(crate) async fn is_balanced(&self) -> bool {
         self.lost_money().await == 0
     }
+}
+
+pub(crate) async fn connect(url: &str) -> tokio_postgres::Client {
+    let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    client
 }

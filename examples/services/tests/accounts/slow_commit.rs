@@ -1,8 +1,7 @@
 //! One instance is disturbed while its `COMMIT` is held up, and another then wants the same accounts.
 
-use zklock_tests::{Server, eventually, within};
+use zklock_tests::{Postgres, Server, eventually, within};
 
-use crate::postgres::Postgres;
 use crate::site::{Program, Site};
 
 #[derive(Clone, Copy, PartialEq)]

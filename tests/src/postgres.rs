@@ -7,20 +7,22 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-use tokio_postgres::{Client, NoTls};
-use zklock_tests::{PATIENCE, Port, Signal, Worker, eventually};
+
+use crate::{PATIENCE, Port, Signal, Worker, eventually};
 
 /// The user and group `nobody`. PostgreSQL refuses to run as root.
 const UNPRIVILEGED: u32 = 65_534;
 
-pub(crate) struct Postgres {
+/// A PostgreSQL server that does not flush to disk. It stops on drop.
+pub struct Postgres {
     server: Worker,
     port: Port,
     _data: TempDir,
 }
 
 impl Postgres {
-    pub(crate) async fn start() -> Self {
+    /// Starts a server, and returns once it accepts connections.
+    pub async fn start() -> Self {
         let (data, port) = (TempDir::with_prefix("zklock-postgres-").unwrap(), Port::reserve());
         let is_root = data.path().metadata().unwrap().uid() == 0;
         if is_root {
@@ -41,24 +43,30 @@ impl Postgres {
             "--listen_addresses=127.0.0.1",
             "--unix_socket_directories=",
             "--fsync=off",
+            "--max_connections=300",
             "--shared_buffers=16MB",
             "--dynamic_shared_memory_type=mmap",
         ];
         let mut server = Worker::spawn(command("postgres").arg(format!("--port={}", port.number())).args(settings));
-        let url = url(&port, "postgres");
         eventually("PostgreSQL accepts connections", || {
             assert!(server.is_running(), "PostgreSQL has ended:\n{}", server.stderr());
-            async { tokio_postgres::connect(&url, NoTls).await.is_ok() }
+            let mut probe = Worker::spawn(&mut client("pg_isready", &port));
+            async move { probe.wait().await.success() }
         })
         .await;
         Self { server, port, _data: data }
     }
 
+    /// `127.0.0.1:<port>`. The user `test` needs no password there.
+    pub fn address(&self) -> String {
+        self.port.address().to_string()
+    }
+
     /// Creates an empty database, and gives its URL.
-    pub(crate) async fn new_database(&self) -> String {
-        let name = format!("accounts_{}", fastrand::u64(..));
-        connect(&url(&self.port, "postgres")).await.batch_execute(&format!("CREATE DATABASE {name}")).await.unwrap();
-        url(&self.port, &name)
+    pub async fn new_database(&self) -> String {
+        let name = format!("test_{}", fastrand::u64(..));
+        Worker::spawn(client("createdb", &self.port).arg(&name)).wait_for_success().await;
+        format!("postgresql://test@{}/{name}", self.address())
     }
 }
 
@@ -75,14 +83,13 @@ impl Drop for Postgres {
     }
 }
 
-pub(crate) async fn connect(url: &str) -> Client {
-    let (client, connection) = tokio_postgres::connect(url, NoTls).await.unwrap();
-    tokio::spawn(connection);
-    client
-}
-
-fn url(port: &Port, database: &str) -> String {
-    format!("postgresql://test@{}/{database}", port.address())
+/// One of PostgreSQL's client programs, aimed at the server on `port`.
+fn client(name: &str, port: &Port) -> Command {
+    let mut command = Command::new(program(name));
+    // `PGHOSTADDR` would override the host that is given here.
+    command.env_remove("PGHOSTADDR").env_remove("PGSERVICE");
+    command.args(["--host=127.0.0.1", "--username=test", &format!("--port={}", port.number())]);
+    command
 }
 
 /// The program in Debian's directory for PostgreSQL, or else on `PATH`.
