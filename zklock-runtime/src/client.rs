@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::Lock;
 use crate::backend::memory::Memory;
 use crate::backend::zookeeper::Ensemble;
 use crate::config::{Config, Target};
@@ -12,6 +11,7 @@ use crate::engine::ConnectionStates;
 use crate::engine::driver;
 use crate::engine::{Engine, Handle};
 use crate::error::{ErrorKind, LockError};
+use crate::lock::Lock;
 use crate::messages::Request;
 use crate::protocol::Timing;
 use crate::recipes::inspect::{self, LockStatus, MarkList, MarkStatus, Watch};
@@ -127,7 +127,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn lock_all(&self, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Lock {
-        Lock::new(self.0.clone(), paths)
+        Lock::new(Ok(self.0.clone()), paths)
     }
 
     /// Every lock that has a holder or a waiter at or below `path` (`"/"` for all), other clients' too, by path.

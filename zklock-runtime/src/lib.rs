@@ -35,23 +35,22 @@
 //! | `tower` | `ShieldLayer`, which lets the locked bodies of an axum or tonic request finish after a hang-up |
 
 // The layers are listed in `docs/architecture.md`. Each imports only from those below it.
-mod acquire;
-mod api;
 mod backend;
-mod chain;
+mod call;
 mod client;
 mod config;
 mod engine;
 mod error;
+mod held;
 #[cfg(test)]
 mod interleavings;
+mod lock;
 mod messages;
 mod names;
 mod os;
 mod protocol;
 mod recipes;
 mod registry;
-mod run;
 mod signal;
 #[cfg(test)]
 mod simulation;
@@ -63,21 +62,24 @@ pub mod __private;
 
 pub use zklock_macros::distributed_lock;
 
-pub use self::api::{HeldLock, Lock, LockGuard, current, keep_locks, shield};
-#[cfg(feature = "tower")]
-pub use self::api::{ShieldLayer, ShieldService};
-pub use self::chain::OnLost;
+pub use self::call::OnLost;
 pub use self::client::{Client, Health};
 pub use self::config::Config;
 pub use self::engine::ConnectionStates;
 pub use self::error::{ErrorKind, LockError};
+pub use self::held::{HeldLock, LockGuard, current};
+pub use self::lock::Lock;
 pub use self::names::FencingToken;
 pub use self::names::path::encode_value;
 pub use self::protocol::ConnectionState;
 pub use self::recipes::deadlock::{Ring, RingWait};
 pub use self::recipes::inspect::{LockKind, LockStatus, MarkList, MarkStatus, Participant, Watch};
+pub use self::recipes::keep::keep_locks;
 pub use self::recipes::once::{Mark, Once, OnceGuard, Outcome};
 pub use self::recipes::share::Share;
+pub use self::recipes::shield::shield;
+#[cfg(feature = "tower")]
+pub use self::recipes::shield::{ShieldLayer, ShieldService};
 #[cfg(feature = "testing")]
 pub use self::recipes::testing;
 pub use self::registry::{client, init, init_from_file, shutdown};

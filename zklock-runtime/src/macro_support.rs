@@ -1,19 +1,21 @@
 //! What the attribute's expansion calls. It is not public API: the macro crate is pinned to this exact version.
 
-use std::future::Future;
 use std::ops::Deref;
 
-use crate::acquire::LockOptions;
-use crate::api::{HeldLock, Lock};
-pub use crate::chain::OnLost;
+use futures_util::TryFutureExt;
+
+pub use crate::call::OnLost;
+use crate::call::{Finished, Locked};
 use crate::error::LockError;
+use crate::held::HeldLock;
+use crate::lock::Lock;
 pub use crate::names::path::Piece;
 pub use crate::recipes::once::Mark;
-use crate::run::{self, BodyGuard, Finished, IsFailure, Locked};
+use crate::recipes::{blocking, shield};
 
 /// A lock with no path yet. A missing client is reported when the call is awaited, like any other error.
 pub fn lock(client: &str, template: &'static str) -> Lock {
-    Lock(LockOptions::new(crate::client(client).map(|client| client.0))).label(template)
+    Lock::new(crate::client(client).map(|client| client.0), [""; 0]).label(template)
 }
 
 /// A computed `permits` of any integer type. One that is out of range becomes zero, which the call refuses.
@@ -22,28 +24,22 @@ pub fn permits(permits: impl TryInto<u32>) -> u32 {
 }
 
 /// A body's value with its locks, or the error of its call.
-type Ran<T> = Result<Finished<T, BodyGuard>, LockError>;
+type Ran<T> = Result<Finished<T>, LockError>;
 
-pub fn run<F: Future>(
-    lock: Lock,
-    body: F,
-    is_failure: IsFailure<F::Output>,
-) -> Locked<impl Future<Output = Result<BodyGuard, LockError>> + Send + use<F>, BodyGuard, F> {
-    run::run(lock.0, body, is_failure)
+pub fn run<F: Future>(lock: Lock, body: F, is_failure: fn(&F::Output) -> bool) -> Locked<F> {
+    Locked::new(lock.0, body, is_failure)
 }
 
 pub fn run_to_completion<F: Future + Send + 'static>(
     lock: Lock,
     body: F,
-    is_failure: IsFailure<F::Output>,
+    is_failure: fn(&F::Output) -> bool,
 ) -> impl Future<Output = Ran<F::Output>> + Send {
-    run::run_to_completion(lock.first_path(), run(lock, body, is_failure))
+    shield::run_to_completion(lock.0.first_path().into(), run(lock, body, is_failure))
 }
 
 /// The same two, for `once` and `once_per`.
 pub mod once {
-    use std::future::Future;
-
     use super::Ran;
     use crate::recipes::once::{Once, Outcome};
 
@@ -55,7 +51,7 @@ pub mod once {
         once: Once,
         body: F,
     ) -> impl Future<Output = Ran<F::Output>> + Send {
-        crate::run::run_to_completion(once.lock.first_path(), once.run_and_mark(body))
+        super::shield::run_to_completion(once.lock.0.first_path().into(), once.run_and_mark(body))
     }
 }
 
@@ -64,7 +60,7 @@ pub fn release<T>(ran: Ran<T>) -> Result<T, LockError> {
 }
 
 pub fn confirm_release<T>(call: impl Future<Output = Ran<T>>) -> impl Future<Output = Result<T, LockError>> {
-    run::confirm_release(call)
+    call.and_then(Finished::confirm_release)
 }
 
 /// The body of a blocking fn, as a future that is ready at its first poll.
@@ -74,7 +70,7 @@ pub async fn blocking_body<T>(body: impl FnOnce() -> T) -> T {
 
 #[track_caller]
 pub fn block_on<T>(call: impl Future<Output = Result<T, LockError>>) -> Result<T, LockError> {
-    run::block_on(call)
+    blocking::block_on(call)
 }
 
 /// `Returned(&value).is_err()` works for a value of any type: for all but a `Result`, the call reaches [`NoResult`].

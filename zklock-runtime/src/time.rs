@@ -38,3 +38,7 @@ pub(crate) enum Wait {
     AtMost(Duration),
     Forever,
 }
+
+impl Wait {
+    pub(crate) const TRY: Self = Self::AtMost(Duration::ZERO);
+}

@@ -1,13 +1,12 @@
 //! The claims and queries that await the protocol's effects, and the carrying out of those effects.
 //!
 //! An effect is carried out in two halves. Under the engine's mutex its result is written where the caller will find
-//! it. Whatever may run application code is collected in an [`Deferred`], which runs once the mutex is free.
+//! it. Whatever may run application code is collected in a [`Deferred`], which runs once the mutex is free.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 
-use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use super::claim::Claim;
@@ -15,7 +14,7 @@ use super::log;
 use crate::error::LockError;
 use crate::messages::{Fault, Response};
 use crate::protocol::{ClaimId, Effect, Loss, Note, QueryId, Refusal};
-use crate::signal::{Flag, Signal, contain_panic};
+use crate::signal::{Flag, contain_panic};
 
 #[derive(Default)]
 pub(super) struct Callers {
@@ -59,7 +58,7 @@ impl Callers {
     fn tell(&self, id: ClaimId, deferred: &mut Deferred, write: impl FnOnce(&Claim)) {
         if let Some(claim) = self.claims.get(&id) {
             write(claim);
-            deferred.signals.push(claim.signal.clone());
+            deferred.claims.push(claim.clone());
         }
     }
 
@@ -81,17 +80,19 @@ impl Callers {
     }
 }
 
-fn lose(claim: &Claim, loss: Loss, deferred: &mut Deferred) {
+fn lose(claim: &Arc<Claim>, loss: Loss, deferred: &mut Deferred) {
     claim.lose(loss);
     deferred.raise(&claim.loss_flag);
-    deferred.signals.push(claim.signal.clone());
+    deferred.claims.push(claim.clone());
 }
 
 /// What has to wait until the engine's mutex is free, because wakers and log subscribers may run any code.
 #[derive(Default)]
 #[must_use]
 pub(super) struct Deferred {
-    pub(super) signals: SmallVec<[Signal; 2]>,
+    /// The claims and the flags whose waiters are to be woken.
+    pub(super) claims: Vec<Arc<Claim>>,
+    flags: Vec<Arc<Flag>>,
     /// The driver, or the in-process store's other clients.
     pub(super) wakers: Vec<Waker>,
     pub(super) responses: Vec<(oneshot::Sender<Response>, Response)>,
@@ -99,17 +100,16 @@ pub(super) struct Deferred {
 }
 
 impl Deferred {
-    /// Sets `flag` now, and wakes its listeners afterwards.
-    fn raise(&mut self, flag: &Flag) {
+    /// Sets `flag` now, and wakes its waiters afterwards.
+    fn raise(&mut self, flag: &Arc<Flag>) {
         flag.set();
-        self.signals.extend(flag.signal());
+        self.flags.push(flag.clone());
     }
 
     /// Holders hear first, since a subscriber may block.
     pub(super) fn run(self) {
-        for signal in self.signals {
-            signal.raise();
-        }
+        self.flags.iter().for_each(|flag| flag.raised.notify_waiters());
+        self.claims.iter().for_each(|claim| claim.changed.notify_waiters());
         for waker in self.wakers {
             contain_panic(|| waker.wake());
         }

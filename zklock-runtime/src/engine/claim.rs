@@ -3,10 +3,12 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use tokio::sync::Notify;
+
 use super::Engine;
 use super::thread::Process;
 use crate::protocol::{ClaimId, Ending, Grant, Loss, Refusal};
-use crate::signal::{Flag, Signal};
+use crate::signal::{self, Flag};
 use crate::time::Moment;
 
 /// One caller's request for the lock in one directory. The engine writes its fate here, and the caller reads it
@@ -15,8 +17,8 @@ pub(crate) struct Claim {
     pub(crate) dir: Arc<str>,
     /// The process whose session has the node. `None` in-process, where a fork copies the whole store.
     owner: Option<Process>,
-    /// Raised after the engine has changed any of the fields below.
-    pub(crate) signal: Signal,
+    /// Notifies its waiters after any of the fields below has changed.
+    pub(crate) changed: Notify,
     /// Set at its loss. The claims of one call share this flag, so that the call need not look at each of them.
     pub(crate) loss_flag: Arc<Flag>,
     outcome: OnceLock<Result<Grant, Refusal>>,
@@ -33,15 +35,19 @@ pub(crate) struct Claim {
 
 impl Claim {
     pub(super) fn new(dir: Arc<str>, owner: Option<Process>, loss_flag: Arc<Flag>) -> Self {
-        let (signal, outcome, must_wait, loss, void, revoked, cleared, released) = Default::default();
-        Self { dir, owner, signal, loss_flag, outcome, must_wait, loss, void, revoked, cleared, released }
+        let (changed, outcome, must_wait, loss, void, revoked, cleared, released) = Default::default();
+        Self { dir, owner, changed, loss_flag, outcome, must_wait, loss, void, revoked, cleared, released }
     }
 
     pub(crate) fn outcome(&self) -> Option<&Result<Grant, Refusal>> {
         self.outcome.get()
     }
 
-    /// When the granted lock's lease ends as things stand. [`Self::signal`] announces every other loss but a fork.
+    pub(crate) async fn until(&self, is_true: impl Fn(&Self) -> bool) {
+        signal::until(&self.changed, || is_true(self).then_some(())).await;
+    }
+
+    /// When the granted lock's lease ends as things stand. [`Self::changed`] announces every other loss but a fork.
     fn lease_end(&self) -> Moment {
         match self.outcome.get() {
             Some(Ok(grant)) => grant.lease.end(),
@@ -53,6 +59,11 @@ impl Claim {
     pub(crate) fn shares_fate_with(&self, other: &Self) -> bool {
         let lease = |claim: &Self| Some(Arc::as_ptr(&claim.outcome()?.as_ref().ok()?.lease));
         Arc::ptr_eq(&self.loss_flag, &other.loss_flag) && lease(self) == lease(other)
+    }
+
+    /// False proves that no claim which shares this one's fate is lost.
+    pub(crate) fn may_share_a_loss(&self, now: Moment) -> bool {
+        self.loss(now).is_some() || self.loss_flag.is_set()
     }
 
     /// Why the granted lock is no longer held. It reads the lease itself, since the engine's timer may be late.

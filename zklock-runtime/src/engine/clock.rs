@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 
 use super::thread;
 use crate::os;
-use crate::signal::{Flag, contain_panic, lock};
+use crate::signal::{Flag, lock};
 use crate::time::Moment;
 
 /// A pending call of a waker. Dropping it cancels the call.
@@ -29,9 +29,24 @@ pub(crate) trait Clock: Send + Sync {
 impl dyn Clock {
     /// Completes after `delay`.
     pub(crate) async fn sleep(&self, delay: Duration) {
+        self.start_timer(delay).await;
+    }
+
+    /// The same for a timer that the caller has not asked for, and so may have no tokio timer for.
+    pub(crate) async fn sleep_unasked(&self, delay: Duration) {
+        let own_timer = OwnTimer::unless_time_is_simulated();
+        let timer = self.start_timer(delay);
+        drop(own_timer);
+        timer.await;
+    }
+
+    fn start_timer(&self, delay: Duration) -> impl Future<Output = ()> + use<> {
         let has_rung = Arc::new(Flag::default());
-        let _alarm = self.alarm(delay, &has_rung.clone().into());
-        has_rung.raised().await;
+        let alarm = self.alarm(delay, &has_rung.clone().into());
+        async move {
+            has_rung.raised().await;
+            drop(alarm);
+        }
     }
 
     /// Runs `future` for at most `limit`. A future that is ready at once needs no timer.
@@ -114,7 +129,7 @@ impl OwnTimer {
     }
 
     /// The same, unless a test has paused or advanced the caller's clock, which only the caller's timer follows.
-    pub(super) fn unless_time_is_simulated() -> Option<Self> {
+    fn unless_time_is_simulated() -> Option<Self> {
         let (before, callers, after) = (Instant::now(), tokio::time::Instant::now().into_std(), Instant::now());
         (before..=after).contains(&callers).then(Self::for_this_thread)
     }
@@ -126,25 +141,7 @@ impl Drop for OwnTimer {
     }
 }
 
-/// Keeps a waker's panic from unwinding into the timer that rings it, where it would cost other alarms their call.
-struct Contained(Option<Waker>);
-
-impl Wake for Contained {
-    fn wake(self: Arc<Self>) {
-        if let Some(waker) = &self.0 {
-            contain_panic(|| waker.wake_by_ref());
-        }
-    }
-}
-
-impl Drop for Contained {
-    fn drop(&mut self) {
-        contain_panic(|| drop(self.0.take()));
-    }
-}
-
 fn alarm_on(runtime: Option<&Handle>, delay: Duration, waker: &Waker) -> Alarm {
-    let waker = &Waker::from(Arc::new(Contained(Some(waker.clone()))));
     let Some(runtime) = runtime else {
         // With no timer anywhere, as in a forked child, giving up early is better than waiting for ever.
         waker.wake_by_ref();

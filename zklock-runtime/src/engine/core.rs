@@ -15,6 +15,9 @@ pub(super) struct Core {
     pub(super) backend: Backend,
     pub(super) callers: Callers,
     pub(super) reported: Option<ConnectionState>,
+    /// Why a client that is shut down may be needed again, though it holds no lock.
+    pub(super) unfinished_work: usize,
+    pub(super) awaits_other_clients: bool,
     /// Set once the engine has failed.
     pub(super) failure: Option<LockError>,
 }

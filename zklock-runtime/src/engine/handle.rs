@@ -6,8 +6,6 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
 use super::Engine;
-#[cfg(feature = "testing")]
-use super::grant_log::GrantLog;
 use crate::error::{ErrorKind, LockError};
 use crate::signal::lock;
 use crate::time::Wait;
@@ -20,11 +18,8 @@ pub(crate) struct Handle {
     pub(crate) in_process: bool,
     /// How many of this client's calls have reserved room for a new mark.
     pub(crate) reserved_marks: AtomicUsize,
-    /// What the layers above the engine keep for this client, one value of each type.
+    /// What the recipes keep for this client, one value of each type.
     extensions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
-    /// Set on the clients of a `TestStore`.
-    #[cfg(feature = "testing")]
-    grant_log: std::sync::OnceLock<GrantLog>,
 }
 
 impl Handle {
@@ -36,8 +31,6 @@ impl Handle {
             in_process,
             reserved_marks: AtomicUsize::new(0),
             extensions: Mutex::default(),
-            #[cfg(feature = "testing")]
-            grant_log: Default::default(),
         })
     }
 
@@ -59,17 +52,6 @@ impl Handle {
     /// Whether both are the same client.
     pub(crate) fn is(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
-    }
-
-    /// The log of this client's grants, which begins with the first call of this method.
-    #[cfg(feature = "testing")]
-    pub(crate) fn keep_grant_log(&self) -> &GrantLog {
-        self.grant_log.get_or_init(GrantLog::default)
-    }
-
-    #[cfg(feature = "testing")]
-    pub(crate) fn grant_log(&self) -> Option<&GrantLog> {
-        self.grant_log.get()
     }
 
     pub(crate) fn begin_shutdown(&self) {

@@ -17,8 +17,6 @@ pub(crate) mod clock;
 mod core;
 pub(crate) mod driver;
 mod ephemeral;
-#[cfg(feature = "testing")]
-mod grant_log;
 mod handle;
 mod log;
 mod query;
@@ -38,7 +36,7 @@ use std::time::Duration;
 
 use self::callers::{Callers, Deferred};
 pub(crate) use self::claim::{Claim, Ticket};
-use self::clock::{CallerClock, Clock, OwnTimer};
+use self::clock::{CallerClock, Clock};
 use self::core::{Backend, Core};
 pub(crate) use self::ephemeral::EphemeralNode;
 pub(crate) use self::handle::{Handle, shut_down};
@@ -64,6 +62,17 @@ pub(crate) struct Engine {
     core: Mutex<Core>,
     states: Arc<StateLog>,
     is_shutting_down: Flag,
+    #[cfg(feature = "metrics")]
+    known_templates: telemetry::KnownTemplates,
+}
+
+/// See [`Engine::wait_for_work`]. Dropping it calls the engine, so no mutex may be held then.
+pub(crate) struct UnfinishedWork(pub(crate) Arc<Engine>);
+
+impl Drop for UnfinishedWork {
+    fn drop(&mut self) {
+        self.0.change_reasons_to_stay(|core| core.unfinished_work -= 1);
+    }
 }
 
 /// What the driver is to do after an [`Engine::turn`].
@@ -109,10 +118,14 @@ impl Engine {
                 backend,
                 callers: Callers::default(),
                 reported: None,
+                unfinished_work: 0,
+                awaits_other_clients: false,
                 failure: None,
             }),
             states: Arc::default(),
             is_shutting_down: Flag::default(),
+            #[cfg(feature = "metrics")]
+            known_templates: Default::default(),
         }
     }
 
@@ -153,7 +166,7 @@ impl Engine {
         drop(core);
 
         if change.is_some() || has_ended {
-            deferred.signals.push(self.states.changed.clone());
+            self.states.changed.notify_waiters();
         }
         deferred.run();
         if let Some(state) = change {
@@ -232,9 +245,9 @@ impl Engine {
         })?;
         if is_in_process {
             // No driver runs this store's timers, and the caller's runtime may be ending or may never run again.
-            let (engine, _own_timer) = (self.clone(), OwnTimer::unless_time_is_simulated());
+            let engine = self.clone();
             drop(task::spawn(async move {
-                engine.clock.sleep(end.since(engine.clock.now())).await;
+                engine.clock.sleep_unasked(end.since(engine.clock.now())).await;
                 engine.update(|protocol| protocol.end_delay(id, end))
             }));
         }
@@ -242,13 +255,13 @@ impl Engine {
     }
 
     /// A failed engine deletes no node. In-process no timeout would either, so its last caller ends its sessions.
-    fn release_after_failure(&self, id: ClaimId, claim: &Claim) {
+    fn release_after_failure(&self, id: ClaimId, claim: &Arc<Claim>) {
         claim.clear();
         if self.is_forked() {
             return;
         }
         let mut deferred = Deferred::default();
-        deferred.signals.push(claim.signal.clone());
+        deferred.claims.push(claim.clone());
         let mut core = lock(&self.core);
         core.callers.claims.remove(&id);
         core.end_unused_sessions(&mut deferred);
@@ -269,7 +282,20 @@ impl Engine {
 
     /// While this is set, running bodies can still take locks after a shutdown has closed the last session.
     pub(crate) fn set_may_reopen(&self, may_reopen: bool) {
-        let _ = self.update(|protocol| protocol.set_may_reopen(may_reopen));
+        self.change_reasons_to_stay(|core| core.awaits_other_clients = may_reopen);
+    }
+
+    /// Makes a shutdown wait for some work, and lets that work take further locks, until the value is dropped.
+    pub(crate) fn wait_for_work(self: &Arc<Self>) -> UnfinishedWork {
+        self.change_reasons_to_stay(|core| core.unfinished_work += 1);
+        UnfinishedWork(self.clone())
+    }
+
+    fn change_reasons_to_stay(&self, change: impl FnOnce(&mut Core)) {
+        let _ = self.update_core(|core| {
+            change(core);
+            core.protocol.set_may_reopen(core.awaits_other_clients || core.unfinished_work > 0);
+        });
     }
 
     /// Completes once a shutdown has begun.
@@ -281,10 +307,10 @@ impl Engine {
     pub(crate) async fn closed(&self) {
         let is_closed = || {
             let core = lock(&self.core);
-            core.failure.is_some() || core.protocol.is_closed()
+            core.failure.is_some() || (core.protocol.is_closed() && core.unfinished_work == 0)
         };
         if !self.is_forked() {
-            signal::until(vec![self.states.changed.listener()], || is_closed().then_some(())).await;
+            signal::until(&self.states.changed, || is_closed().then_some(())).await;
         }
     }
 

@@ -6,9 +6,13 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
+use futures_core::Stream;
+use futures_util::{StreamExt, stream};
+use tokio::sync::Notify;
+
 use super::telemetry;
 use crate::protocol::ConnectionState;
-use crate::signal::{Listener, Signal, contain_panic, lock};
+use crate::signal::{contain_panic, lock, until};
 
 /// A stream that falls further behind than this misses the oldest states.
 const MAX_STATES_KEPT: usize = 1024;
@@ -17,8 +21,7 @@ const MAX_STATES_KEPT: usize = 1024;
 #[derive(Default)]
 pub(super) struct StateLog {
     history: Mutex<History>,
-    /// Raised by [`Self::announce`].
-    pub(super) changed: Signal,
+    pub(super) changed: Notify,
 }
 
 #[derive(Default)]
@@ -67,7 +70,19 @@ impl StateLog {
         // A client that has failed goes on saying so. One that has shut down has nothing more to say.
         let repeats_latest = !history.has_ended || history.recent.back() == Some(&ConnectionState::Lost);
         let next = if repeats_latest { next.saturating_sub(1) } else { next };
-        ConnectionStates { log: self.clone(), next, listener: self.changed.listener() }
+        let states = stream::unfold((self.clone(), next), async |(log, next)| {
+            let (state, position) = until(&log.changed, || log.state_from(next)).await?;
+            Some((state, (log, position + 1)))
+        });
+        ConnectionStates(Box::pin(states.fuse()))
+    }
+
+    /// The first state that is kept at or after `position`, and its position. `Some(None)` says that none will come.
+    fn state_from(&self, position: usize) -> Option<Option<(ConnectionState, usize)>> {
+        let history = lock(&self.history);
+        let position = position.max(history.forgotten);
+        let found = history.recent.get(position - history.forgotten).map(|state| (*state, position));
+        (found.is_some() || history.has_ended).then_some(found)
     }
 }
 
@@ -81,20 +96,15 @@ pub(super) fn change(reported: Option<ConnectionState>, current: Option<Connecti
     }
 }
 
-/// A [`Stream`](futures_core::Stream) of a client's states. See [`Client::states`](crate::Client::states).
+/// A [`Stream`] of a client's states. See [`Client::states`](crate::Client::states).
 ///
 /// One that is more than 1,024 states behind misses the oldest of them.
-pub struct ConnectionStates {
-    log: Arc<StateLog>,
-    /// The position of its next state, among all that the client has had.
-    next: usize,
-    listener: Listener,
-}
+pub struct ConnectionStates(Pin<Box<dyn Stream<Item = ConnectionState> + Send + Sync>>);
 
 impl ConnectionStates {
     /// The next state, or `None` once the client has shut down. Cancel safe.
     pub async fn next(&mut self) -> Option<ConnectionState> {
-        futures_util::StreamExt::next(self).await
+        self.0.next().await
     }
 }
 
@@ -104,21 +114,10 @@ impl fmt::Debug for ConnectionStates {
     }
 }
 
-impl futures_core::Stream for ConnectionStates {
+impl Stream for ConnectionStates {
     type Item = ConnectionState;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let this = self.get_mut();
-        this.listener.arm(cx);
-        let history = lock(&this.log.history);
-        this.next = this.next.max(history.forgotten);
-        match history.recent.get(this.next - history.forgotten) {
-            Some(&state) => {
-                this.next += 1;
-                Poll::Ready(Some(state))
-            }
-            None if history.has_ended => Poll::Ready(None),
-            None => Poll::Pending,
-        }
+        self.get_mut().0.poll_next_unpin(cx)
     }
 }

@@ -11,7 +11,7 @@ use crate::error::{ErrorKind, LockError};
 use crate::protocol::ConnectionState;
 use crate::time::Moment;
 
-/// One call, from its first poll to its release. It counts as cancelled unless [`Self::end`] says otherwise.
+/// One call, from its first poll to its release. It counts as cancelled unless it is told otherwise.
 pub(crate) struct CallRecord {
     engine: Arc<Engine>,
     template: &'static str,
@@ -19,13 +19,20 @@ pub(crate) struct CallRecord {
     span: Span,
     since: Moment,
     holding: bool,
-    outcome: &'static str,
+    outcome: Option<&'static str>,
 }
 
 impl CallRecord {
     pub(crate) fn begin(engine: &Arc<Engine>, template: &'static str, path: &str) -> Self {
         let span = tracing::debug_span!("zklock.wait", client = &*engine.name, template, path);
-        Self { engine: engine.clone(), template, span, since: engine.clock.now(), holding: false, outcome: "cancelled" }
+        let record =
+            Self { engine: engine.clone(), template, span, since: engine.clock.now(), holding: false, outcome: None };
+        #[cfg(feature = "metrics")]
+        {
+            engine.known_templates.introduce(&record);
+            metrics::gauge!("zklock_waiting", record.labels()).increment(1);
+        }
+        record
     }
 
     pub(crate) fn granted(&mut self, path: &str, token: i64) {
@@ -38,38 +45,51 @@ impl CallRecord {
         #[cfg(feature = "metrics")]
         {
             metrics::histogram!("zklock_wait_seconds", self.labels()).record(waited);
+            metrics::gauge!("zklock_waiting", self.labels()).decrement(1);
             metrics::gauge!("zklock_held", self.labels()).increment(1);
         }
     }
 
-    pub(crate) fn end(&mut self, error: Option<&LockError>) {
-        self.outcome = error.map_or("ok", |error| outcome(error.kind()));
-        match error {
-            Some(error) if matches!(error.kind(), ErrorKind::Lost | ErrorKind::Overrun) => {
-                tracing::warn!(parent: &self.span, client = &*self.engine.name, %error, "lock lost");
-            }
-            Some(error) if self.holding => tracing::debug!(parent: &self.span, %error, "body not run"),
-            Some(error) => tracing::debug!(parent: &self.span, %error, "lock not granted"),
-            None => {}
+    pub(crate) fn end(&mut self, error: &LockError) {
+        self.outcome = Some(outcome(error.kind()));
+        if matches!(error.kind(), ErrorKind::Lost | ErrorKind::Overrun) {
+            tracing::warn!(parent: &self.span, client = &*self.engine.name, %error, "lock lost");
+        } else if self.holding {
+            tracing::debug!(parent: &self.span, %error, "body not run");
+        } else {
+            tracing::debug!(parent: &self.span, %error, "lock not granted");
         }
     }
 
-    /// The body has returned an error that no caller is there to see.
-    pub(crate) fn fail(&mut self) {
-        self.outcome = "failed";
+    /// The body has returned an error that has to be counted.
+    pub(crate) fn body_failed(&mut self) {
+        self.outcome = Some("failed");
+    }
+
+    /// The lock has lasted until its holder was done.
+    pub(crate) fn complete(&mut self) {
+        self.outcome.get_or_insert("ok");
     }
 
     #[cfg(feature = "metrics")]
     fn labels(&self) -> Vec<metrics::Label> {
         vec![metrics::Label::new("client", self.engine.name.clone()), metrics::Label::new("template", self.template)]
     }
+
+    #[cfg(feature = "metrics")]
+    fn calls_with(&self, outcome: &'static str) -> metrics::Counter {
+        let mut labels = self.labels();
+        labels.push(metrics::Label::new("outcome", outcome));
+        metrics::counter!("zklock_calls_total", labels)
+    }
 }
 
 impl Drop for CallRecord {
     fn drop(&mut self) {
         let elapsed = self.engine.clock.now().since(self.since);
+        let outcome = self.outcome.unwrap_or("cancelled");
         if self.holding {
-            tracing::debug!(parent: &self.span, held = ?elapsed, outcome = self.outcome, "lock released");
+            tracing::debug!(parent: &self.span, held = ?elapsed, outcome, "lock released");
         }
         #[cfg(feature = "metrics")]
         {
@@ -78,10 +98,38 @@ impl Drop for CallRecord {
                 metrics::gauge!("zklock_held", self.labels()).decrement(1);
             } else {
                 metrics::histogram!("zklock_wait_seconds", self.labels()).record(elapsed);
+                metrics::gauge!("zklock_waiting", self.labels()).decrement(1);
             }
-            let mut labels = self.labels();
-            labels.push(metrics::Label::new("outcome", self.outcome));
-            metrics::counter!("zklock_calls_total", labels).increment(1);
+            self.calls_with(outcome).increment(1);
+        }
+    }
+}
+
+/// The templates with which a client has been called so far.
+#[cfg(feature = "metrics")]
+#[derive(Default)]
+pub(super) struct KnownTemplates(std::sync::Mutex<std::collections::BTreeSet<&'static str>>);
+
+#[cfg(feature = "metrics")]
+impl KnownTemplates {
+    /// Tells the recorder what it has to know before the first call with a template.
+    fn introduce(&self, call: &CallRecord) {
+        use metrics::{Unit, describe_counter, describe_gauge, describe_histogram};
+        if !crate::signal::lock(&self.0).insert(call.template) {
+            return;
+        }
+        describe_counter!("zklock_calls_total", "Lock calls that have ended, by outcome. Re-entries are not counted.");
+        describe_counter!(
+            "zklock_detached_total",
+            "Requests that have gone on in a task after their caller was dropped."
+        );
+        describe_gauge!("zklock_waiting", "Calls that are waiting for a lock now.");
+        describe_gauge!("zklock_held", "Calls that hold a lock now.");
+        describe_histogram!("zklock_wait_seconds", Unit::Seconds, "How long calls have waited, granted or not.");
+        describe_histogram!("zklock_hold_seconds", Unit::Seconds, "How long calls have held their locks.");
+        // An alert on an increase misses a series that is born at 1.
+        for outcome in ["lost", "overrun"] {
+            call.calls_with(outcome).increment(0);
         }
     }
 }
@@ -91,11 +139,6 @@ pub(crate) fn body_detached(client: &Arc<str>, template: &'static str, path: &st
     tracing::debug!(client = &**client, template, path, "caller dropped; the body runs on");
     #[cfg(feature = "metrics")]
     metrics::counter!("zklock_detached_total", "client" => client.clone(), "template" => template).increment(1);
-}
-
-/// A body that has outlived its caller has returned an error, which is dropped unseen.
-pub(crate) fn body_failed_unseen(client: &str, template: &'static str, path: &str) {
-    tracing::warn!(client, template, path, "body failed after its caller was dropped");
 }
 
 fn outcome(kind: ErrorKind) -> &'static str {
@@ -126,6 +169,8 @@ pub(crate) fn log_connection(client: &str, state: ConnectionState) {
 
 #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
 pub(crate) fn set_connection_gauge(client: &Arc<str>, state: ConnectionState) {
+    #[cfg(feature = "metrics")]
+    metrics::describe_gauge!("zklock_connection_state", "1 for the client's present state, and 0 for the others.");
     #[cfg(feature = "metrics")]
     for (name, current) in [
         ("connected", matches!(state, ConnectionState::Connected | ConnectionState::Reconnected)),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::{Engine, Ticket};
+use super::{Claim, Engine, Ticket};
 use crate::backend::memory::Memory;
 use crate::config::Settings;
 use crate::error::ErrorKind;
@@ -31,6 +31,14 @@ fn assert_failed(ticket: &Ticket) {
     assert!(error.to_string().contains("zklock panicked (a bug)"), "{error}");
 }
 
+/// Has `waker` woken at the claim's next change, for as long as the value lives.
+fn listen(claim: &Arc<Claim>, waker: Waker) -> impl Sized + use<> {
+    let claim = claim.clone();
+    let mut listener = Box::pin(async move { claim.until(|_| false).await });
+    assert!(listener.poll_unpin(&mut Context::from_waker(&waker)).is_pending());
+    listener
+}
+
 #[derive(Default)]
 struct Counter(AtomicUsize);
 
@@ -46,9 +54,8 @@ fn a_panic_tells_every_holder_and_grants_nothing_from_the_half_done_step() {
     let (failing, other) = (engine(&memory), engine(&memory));
     let (holder, waiter, bystander) = (claim(&failing, "/a"), claim(&failing, "/a"), claim(&failing, "/b"));
     let rival = claim(&other, "/b");
-    let (wakes, mut listener, mut states) =
-        (Arc::<Counter>::default(), bystander.claim.signal.listener(), failing.states());
-    listener.arm(&mut Context::from_waker(&Waker::from(wakes.clone())));
+    let (wakes, mut states) = (Arc::<Counter>::default(), failing.states());
+    let _listener = listen(&bystander.claim, wakes.clone().into());
 
     // The step releases the first claim, which would admit the second, and then breaks.
     let outcome = failing.update(|protocol| {
@@ -95,9 +102,7 @@ fn a_waker_that_panics_keeps_no_other_from_being_woken() {
 
     let engine = engine(&Memory::new());
     let (holder, waiter, wakes) = (claim(&engine, "/a"), claim(&engine, "/a"), Arc::<Counter>::default());
-    let mut listeners = [(); 2].map(|()| waiter.claim.signal.listener());
-    listeners[0].arm(&mut Context::from_waker(&Waker::from(Arc::new(Panics))));
-    listeners[1].arm(&mut Context::from_waker(&Waker::from(wakes.clone())));
+    let _listeners = [Arc::new(Panics).into(), wakes.clone().into()].map(|waker| listen(&waiter.claim, waker));
     drop(holder);
     assert_eq!(wakes.0.load(Ordering::Relaxed), 1);
     assert!(matches!(claim(&engine, "/b").claim.outcome(), Some(Ok(_))));

@@ -16,10 +16,10 @@ use super::occupancy::{Occupancy, Stay};
 use super::process::{LOCK_DELAY, Runtime};
 use super::world::{HORIZON, World};
 use super::{READ_WRITE_PATH, millis};
-use crate::chain::{self, CallContext};
+use crate::call::{Context, Frame, Locked};
 use crate::engine::clock::Clock;
 use crate::names::Kind;
-use crate::run::{Detached, Shielded, Spawner};
+use crate::recipes::shield::{InShield, Shielded, Spawner};
 use crate::{ErrorKind, HeldLock, Lock, LockError, current};
 
 /// What the tally counts if the first process has shut down while its callers were at work.
@@ -237,7 +237,7 @@ impl Application {
 
     async fn body(&self, call: &PlannedCall, rng: Rng) {
         let stays = self.enter(call);
-        let granted = CallContext::current_chain().map(|hold| hold.call.clone());
+        let granted = Context::current().frames.first().cloned();
         let mut unfinished = Unfinished { caller: self, call, stays: &stays, granted };
         run_during(&call.outer_stays, run_during(&stays, self.work(call, &stays, rng))).await;
         unfinished.granted = None;
@@ -306,7 +306,7 @@ struct Unfinished<'a> {
     call: &'a PlannedCall,
     stays: &'a [Rc<Stay>],
     /// `None` once the body has returned.
-    granted: Option<Arc<chain::Call>>,
+    granted: Option<Arc<Frame>>,
 }
 
 impl Drop for Unfinished<'_> {
@@ -327,9 +327,9 @@ impl Drop for Unfinished<'_> {
 struct Detacher(Executor, Rc<RefCell<Occupancy>>);
 
 impl<F: Future + 'static> Spawner<F> for Detacher {
-    fn spawn(&mut self, task: Detached<F>) {
+    fn spawn(&mut self, task: Locked<InShield<F>>) {
         self.1.borrow_mut().count("detached");
-        self.0.spawn(task);
+        self.0.spawn(async { drop(task.await) });
     }
 }
 

@@ -25,6 +25,7 @@
 //!
 //! | File | Holds |
 //! |---|---|
+//! | [`hook`] | What a waiting call holds and wants. Start reading here |
 //! | [`detector`] | A client's waits, and when a round runs for them |
 //! | [`round`] | The steps of one round, and their bounds |
 //! | [`wait`] | One wait: what it holds, what it wants, and its notices |
@@ -34,11 +35,11 @@
 
 mod detector;
 mod graph;
+mod hook;
 mod ring;
 mod round;
 mod search;
 mod wait;
 
-pub(crate) use self::detector::WaitRegistration;
+pub(crate) use self::hook::until_chosen_as_victim;
 pub use self::ring::{Ring, RingWait};
-pub(crate) use self::wait::{HeldResource, WantedResource};

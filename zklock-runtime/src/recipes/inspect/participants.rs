@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::api::Lock;
-use crate::engine::Handle;
 use crate::error::{ErrorKind, LockError};
+use crate::lock::Lock;
 use crate::recipes::inspect::{self, Participant, Watch};
 
 impl Lock {
@@ -125,13 +124,9 @@ impl Lock {
         inspect::force_release(&client, path, token.into()).await
     }
 
-    pub(crate) fn checked_client(&self) -> Result<Arc<Handle>, LockError> {
-        self.0.validate().and(self.0.client.clone())
-    }
-
     /// Each path once, in the order written.
     fn distinct_paths(&self) -> Vec<Arc<str>> {
         let mut seen = HashSet::new();
-        self.0.call.paths.iter().filter(|path| seen.insert(*path)).cloned().collect()
+        self.0.paths.iter().filter(|path| seen.insert(*path)).cloned().collect()
     }
 }

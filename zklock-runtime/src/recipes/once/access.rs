@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::sync::oneshot;
 
 use super::limit::RoomForMark;
-use crate::chain::Hold;
+use crate::call::{Frame, Hold};
 use crate::engine::{Handle, task};
 use crate::error::{ErrorKind, LockError};
 use crate::messages::{Change, Fault, Reply, Request, Response, SessionId};
@@ -48,15 +48,15 @@ pub(super) struct MarkReading {
 }
 
 impl MarkAccess {
-    /// `hold` belongs to a granted call on one mutex. Without an `identity`, the client's is written.
-    pub(crate) fn new(hold: Arc<Hold>, identity: Option<Arc<str>>) -> Result<Self, LockError> {
+    /// `hold` belongs to a granted call on one mutex.
+    pub(crate) fn new(hold: Arc<Hold>) -> Result<Self, LockError> {
         // The outer call has yet to raise its mark, and would overwrite ours.
-        if let Some(outer) = hold.call.run_number(hold.call.first_path()) {
+        if let Some(outer) = run_number(&hold.frame, hold.frame.options.first_path()) {
             let message = format!("this call chain is in run {outer} of it; a run cannot change its own path's mark");
             return Err(LockError::new(ErrorKind::WouldDeadlock, message));
         }
-        let client = &hold.call.client;
-        let granted = hold.call.paths.first().and_then(|held| Some((held, held.claim.outcome()?.as_ref().ok()?)));
+        let (client, identity) = (&hold.frame.client, &hold.frame.options.identity);
+        let granted = hold.frame.paths.first().and_then(|held| Some((held, held.claim.outcome()?.as_ref().ok()?)));
         let (held, grant) = granted.ok_or_else(node_is_gone)?;
         Ok(Self {
             session: grant.session,
@@ -71,11 +71,11 @@ impl MarkAccess {
 
     /// The reason why the holder's body could not begin now, if there is one.
     pub(super) fn reason_not_held(&self) -> Option<LockError> {
-        self.hold.call.reason_not_held()
+        self.hold.frame.reason_not_held()
     }
 
     pub(super) fn client(&self) -> &Handle {
-        &self.hold.call.client
+        &self.hold.frame.client
     }
 
     pub(super) fn mark_node(&self) -> &str {
@@ -86,7 +86,7 @@ impl MarkAccess {
     pub(super) async fn read(&self) -> Result<MarkReading, LockError> {
         let reading = async {
             let server_time = self.rehearse().await?;
-            let taken = self.hold.call.now();
+            let taken = self.hold.frame.now();
             Ok(MarkReading { data: self.fetch().await?, server_time, taken })
         };
         self.within_connect_timeout(reading).await
@@ -99,7 +99,7 @@ impl MarkAccess {
                 let directory = self.ask(Request::Read(self.client().locate(MARKS, ""), None)).await?;
                 Ok(if let Ok(Reply::Node(directory)) = directory { directory.child_count } else { 0 })
             });
-            self.room = Some(RoomForMark::reserve(self.hold.call.client.clone(), count_marks).await?);
+            self.room = Some(RoomForMark::reserve(self.hold.frame.client.clone(), count_marks).await?);
         }
         Ok(())
     }
@@ -113,7 +113,7 @@ impl MarkAccess {
 
     /// Starts to replace the mark of `reading` with one for `number`.
     pub(super) fn write(self, number: i64, reading: &MarkReading) -> MarkWrite {
-        let elapsed = self.hold.call.now().since(reading.taken).as_millis();
+        let elapsed = self.hold.frame.now().since(reading.taken).as_millis();
         let at = mark::server_time(reading.server_time.saturating_add(elapsed.try_into().unwrap_or(i64::MAX)));
         let text = self.text(number, at);
         self.start_write(Some(text), reading.data.is_some())
@@ -252,6 +252,11 @@ impl MarkWrite {
         let unknown = || Err(unreachable("no answer to the write of the mark, which may or may not have been made"));
         self.0.await.ok().flatten().unwrap_or_else(unknown)
     }
+}
+
+/// The number for which the call of `frame`, or one that it has re-entered, runs once on `path`.
+pub(super) fn run_number(frame: &Arc<Frame>, path: &str) -> Option<i64> {
+    frame.chain().filter(|call| call.holds(&frame.client, path)).find_map(|call| call.run_number.get().copied())
 }
 
 fn node_is_gone() -> LockError {

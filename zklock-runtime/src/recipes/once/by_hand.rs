@@ -4,9 +4,9 @@ use std::future::Future;
 use std::time::Duration;
 
 use super::access::MarkAccess;
-use crate::acquire::acquire;
-use crate::api::Lock;
+use crate::call::acquire;
 use crate::error::LockError;
+use crate::lock::Lock;
 use crate::recipes::inspect;
 
 impl Lock {
@@ -70,7 +70,7 @@ impl Lock {
         F: Future<Output = Result<T, LockError>>,
     {
         let guard = acquire(self.clone().for_mark().0).await?;
-        let changed = async { change(MarkAccess::new(guard.hold.clone(), self.0.own_identity())?).await };
+        let changed = async { change(MarkAccess::new(guard.hold().clone())?).await };
         changed.await.map_err(|error| guard.fail(error))
     }
 }

@@ -7,15 +7,16 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::{FutureExt, TryFutureExt};
 
-use super::due::{DueRun, raise_mark};
+use super::access::run_number;
 use super::period::{MONTH, YEAR};
 use super::plan::{Mark, PendingMark, Plan, Schedule};
-use crate::acquire::acquire;
-use crate::api::{Lock, LockGuard};
-use crate::chain::{CallContext, Guard};
+use crate::call::{Context, Finished, Guard, Purpose, acquire, reason_to_stop};
 use crate::error::{ErrorKind, LockError};
+use crate::held::{HeldLock, LockGuard};
+use crate::lock::Lock;
 use crate::names::Kind;
-use crate::run::{BodyGuard, Finished, Locked, block_on, confirm_release, run_to_completion};
+use crate::recipes::blocking::block_on;
+use crate::recipes::shield::run_to_completion;
 
 /// What the body of a [`Once`] returns: a `Result`, or `()` if it cannot fail.
 #[diagnostic::on_unimplemented(
@@ -140,7 +141,8 @@ impl Once {
     where
         F: Future<Output: Outcome>,
     {
-        confirm_release(Self { lock: self.lock.clone().for_confirmed_release(), ..self.clone() }.run_and_mark(body))
+        let once = Self { lock: self.lock.clone().for_confirmed_release(), ..self.clone() };
+        once.run_and_mark(body).and_then(Finished::confirm_release)
     }
 
     /// [`Lock::run_to_completion`], if the number is due. A body that outlives its caller still raises the mark.
@@ -148,7 +150,7 @@ impl Once {
     where
         F: Future<Output: Outcome + Send> + Send + 'static,
     {
-        run_to_completion(self.lock.first_path(), self.run(body))
+        run_to_completion(self.lock.0.first_path().into(), self.run(body))
     }
 
     /// [`Lock::run_blocking`], if the number is due.
@@ -182,17 +184,17 @@ impl Once {
     async fn acquire_if_due(self) -> Result<(Guard, Option<Box<PendingMark>>), LockError> {
         let options = self.lock.for_mark().0;
         let plan = Plan::new(&self.schedule, SystemTime::now()).map_err(|problem| options.refusal(&problem))?;
-        if self.mark == Mark::After && !options.call.is_guard && CallContext::current().open_kept_locks().is_some() {
+        let runs_a_body = matches!(options.purpose, Purpose::Body);
+        if self.mark == Mark::After && runs_a_body && Context::current().open_owner().is_some() {
             return Err(options.refusal(
                 "inside `keep_locks` the run would be marked as done before its commit; put `keep_locks` and the \
                  transaction inside the body that runs once",
             ));
         }
-        let identity = options.own_identity();
         let guard = acquire(options).await?;
-        match plan.admit(guard.hold.clone(), identity, self.mark).await {
+        match plan.admit(guard.hold().clone(), self.mark).await {
             Ok((number, pending_mark)) => {
-                guard.call().set_run_number(number);
+                guard.frame().run_number.get_or_init(|| number);
                 Ok((guard, pending_mark.map(Box::new)))
             }
             Err(error) => Err(guard.fail(error)),
@@ -203,19 +205,33 @@ impl Once {
     pub(crate) fn run_and_mark<F: Future<Output: Outcome>>(
         self,
         body: F,
-    ) -> impl Future<Output = Result<Finished<F::Output, BodyGuard>, LockError>> {
-        let due =
-            self.acquire_if_due().map_ok(|(guard, pending_mark)| DueRun { guard: BodyGuard::new(guard), pending_mark });
-        Locked::new(due.boxed(), body, Outcome::is_failure).and_then(|finished| Box::pin(mark_if_done(finished)))
+    ) -> impl Future<Output = Result<Finished<F::Output>, LockError>> {
+        self.acquire_if_due().boxed().and_then(|(guard, pending_mark)| {
+            guard.run(body).and_then(|finished| Box::pin(mark_if_done(finished, pending_mark)))
+        })
     }
 }
 
-async fn mark_if_done<T>(finished: Finished<T, DueRun>) -> Result<Finished<T, BodyGuard>, LockError> {
-    let Finished { value, locks: DueRun { guard, pending_mark } } = finished;
-    match raise_mark(pending_mark.filter(|_| !guard.has_failed)).await {
-        Ok(()) => Ok(Finished { value, locks: guard }),
-        Err(error) => Err(guard.guard.fail(error)),
+async fn mark_if_done<T: Outcome>(
+    mut finished: Finished<T>,
+    pending_mark: Option<Box<PendingMark>>,
+) -> Result<Finished<T>, LockError> {
+    if finished.value.is_failure() {
+        finished.guard.report_failed_body("a run has failed");
+        return Ok(finished);
     }
+    match raise_mark(pending_mark).await {
+        Ok(()) => Ok(finished),
+        Err(error) => Err(finished.guard.fail(error)),
+    }
+}
+
+/// Records a run whose work is over. The write goes on even if this future is dropped.
+async fn raise_mark(pending_mark: Option<Box<PendingMark>>) -> Result<(), LockError> {
+    let Some(pending_mark) = pending_mark else { return Ok(()) };
+    pending_mark.raise().outcome().await.map_err(|cause| {
+        LockError::new(ErrorKind::Lost, format!("the body has ended, but its run may not be marked as done: {cause}"))
+    })
 }
 
 /// The mutex of a run that is due, from [`Once::acquire`]. It dereferences to a [`LockGuard`].
@@ -240,7 +256,7 @@ impl OnceGuard {
     /// A write of the mark that has begun goes on, and the release waits for it.
     pub async fn complete(self) -> Result<(), LockError> {
         let guard = self.guard.into_finished();
-        let marked = match guard.call().reason_to_stop() {
+        let marked = match reason_to_stop(guard.frame().chain()) {
             Some(error) => Err(error),
             None => raise_mark(self.pending_mark).await,
         };
@@ -269,6 +285,15 @@ impl Deref for OnceGuard {
 impl fmt::Debug for OnceGuard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("OnceGuard").field(&self.guard.locks()).finish()
+    }
+}
+
+impl HeldLock {
+    /// The number for which the body runs [once](crate::Once), or `None` if it is an ordinary call.
+    ///
+    /// It is the same in every attempt at that run, so it serves as an idempotency key.
+    pub fn run_number(&self) -> Option<i64> {
+        run_number(&self.frame, self.path())
     }
 }
 
@@ -340,7 +365,7 @@ impl Lock {
     pub(super) fn for_mark(mut self) -> Self {
         if self.0.kind != Kind::Mutex {
             self.0.refuse("only a mutex has a mark; remove `read`, `write` or `permits`");
-        } else if self.0.call.paths.len() > 1 {
+        } else if self.0.paths.len() > 1 {
             self.0.refuse("a mark belongs to one path; give one, and take the other locks in the body");
         }
         self

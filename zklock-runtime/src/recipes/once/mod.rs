@@ -13,11 +13,9 @@
 //! | [`units`] | The check that a number and a mark count in the same unit |
 //! | [`limit`] | The limit on the number of marks |
 //! | [`access`] | The reads and writes of the mark, and why they are safe |
-//! | [`due`] | The locks of a run that is due, and the raising of its mark |
 
 mod access;
 mod by_hand;
-mod due;
 mod handle;
 mod limit;
 mod period;

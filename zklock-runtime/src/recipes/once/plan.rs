@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use super::access::{MarkAccess, MarkReading, MarkWrite};
 use super::period::{MAX_CLOCK_LEAD, Period, Periods};
 use super::units;
-use crate::chain::Hold;
+use crate::call::Hold;
 use crate::error::{ErrorKind, LockError};
 use crate::names::mark::{self, MarkText};
 use crate::recipes::inspect::unreadable;
@@ -72,13 +72,8 @@ impl Plan {
 
     /// Succeeds if the body is to run under the mutex of `hold`. Gives the number of the run, and its mark unless that
     /// has been raised already.
-    pub(crate) async fn admit(
-        self,
-        hold: Arc<Hold>,
-        identity: Option<Arc<str>>,
-        mark: Mark,
-    ) -> Result<(i64, Option<PendingMark>), LockError> {
-        let mut access = MarkAccess::new(hold, identity)?;
+    pub(crate) async fn admit(self, hold: Arc<Hold>, mark: Mark) -> Result<(i64, Option<PendingMark>), LockError> {
+        let mut access = MarkAccess::new(hold)?;
         let reading = access.read().await?;
         let found = reading.data.as_deref().map(MarkText::parse).transpose();
         let found = found.map_err(|problem| unreadable(access.mark_node(), problem))?;

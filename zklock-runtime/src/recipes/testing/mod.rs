@@ -16,16 +16,21 @@
 //! # Ok(()) }
 //! ```
 
+mod grant_log;
 mod stand_in;
 
+use std::sync::Arc;
+
+use self::grant_log::GrantLog;
+pub(crate) use self::grant_log::note_grant;
 use self::stand_in::{Place, StandIn};
 pub(crate) use self::stand_in::{check_for_escape, stand_in};
-use crate::api::LockGuard;
 use crate::backend::memory::Memory;
 use crate::client::Client;
 use crate::config::ClientConfig;
 use crate::engine::{Engine, Handle};
 use crate::error::{ErrorKind, LockError};
+use crate::held::LockGuard;
 use crate::names::{GATE, LEASES, path};
 use crate::protocol;
 use crate::recipes::inspect::{ContenderNode, rank};
@@ -51,6 +56,7 @@ pub fn lock_error(kind: ErrorKind, path: &str) -> LockError {
 pub struct TestStore {
     _installed: StandIn,
     memory: Memory,
+    grants: Arc<GrantLog>,
     client: Client,
     rival: Client,
 }
@@ -64,12 +70,13 @@ impl TestStore {
         let [client, rival] = ["the code under test", "TestStore::hold"].map(|identity| {
             let config = ClientConfig::in_process(identity);
             let engine = Engine::in_process("default", config.settings(), memory.clone());
-            let client = Client(Handle::new(engine, String::new(), config.default_wait(), true));
-            client.0.keep_grant_log();
-            client
+            Client(Handle::new(engine, String::new(), config.default_wait(), true))
         });
+        let grants = Arc::<GrantLog>::default();
+        grants.follow(&client.0, true);
+        grants.follow(&rival.0, false);
         let place = Place::this_runtime().unwrap_or_else(Place::this_thread);
-        Self { _installed: StandIn::install(place, client.clone()), memory, client, rival }
+        Self { _installed: StandIn::install(place, client.clone()), memory, grants, client, rival }
     }
 
     /// Makes `work` use this store, on whichever thread it is called.
@@ -102,7 +109,7 @@ impl TestStore {
     ///
     /// If the store has granted more than 1,000,000 locks, which is all that it remembers.
     pub fn locked_paths(&self) -> Vec<String> {
-        let history = self.client.0.keep_grant_log().history();
+        let history = self.grants.history();
         history.expect("a `TestStore` remembers no more than 1,000,000 grants; install a new one between the steps")
     }
 
@@ -130,10 +137,8 @@ impl TestStore {
     pub async fn wait_until_held(&self, path: &str) {
         // Nobody will ever hold a path that is not valid.
         let path = &path::parse(path).unwrap_or_default();
-        let logs = [&self.client, &self.rival].map(|client| client.0.keep_grant_log());
-        let has_its_grant = |holder: &ContenderNode| logs.iter().any(|log| log.is_held(path, holder.node.zxid));
-        let listeners = logs.iter().map(|log| log.listener()).collect();
-        signal::until(listeners, || self.holders(path).iter().any(has_its_grant).then_some(())).await;
+        let has_its_grant = |holder: &ContenderNode| self.grants.is_held(path, holder.node.zxid);
+        signal::until(&self.grants.changed, || self.holders(path).iter().any(has_its_grant).then_some(())).await;
     }
 
     /// Makes whoever holds `path` lose it, as if an operator had deleted their nodes. Gives whether anybody did.

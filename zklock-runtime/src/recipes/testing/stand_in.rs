@@ -8,7 +8,8 @@ use std::thread::{self, ThreadId};
 
 use tokio::runtime::Handle;
 
-use crate::chain::CallContext;
+use super::grant_log::is_test_client;
+use crate::call::Context;
 use crate::client::Client;
 use crate::error::{ErrorKind, LockError};
 use crate::signal::lock;
@@ -70,8 +71,11 @@ pub(crate) fn stand_in() -> Option<Client> {
 
 /// The client of the outermost call in the running chain that is on a test's store.
 fn test_client_of_chain() -> Option<Client> {
-    let chain = CallContext::current_chain()?;
-    chain.call.chain().filter(|call| call.client.grant_log().is_some()).last().map(|call| Client(call.client.clone()))
+    Context::current()
+        .frames
+        .iter()
+        .rfind(|frame| is_test_client(&frame.client))
+        .map(|frame| Client(frame.client.clone()))
 }
 
 /// Judges a caller that has no store, and is about to get a real client, while some test has one.

@@ -1,19 +1,14 @@
 //! Mutual exclusion among *siblings*: the calls that re-enter one path directly inside the same call.
 
-use std::future::{Future, poll_fn};
-use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker};
 
 use futures_util::FutureExt;
-use futures_util::future::maybe_done;
-use once_cell::sync::Lazy;
 use tokio::sync::Semaphore;
 use tokio::task::coop::unconstrained;
 
 use crate::names::Kind;
-use crate::signal::{Flag, lock};
+use crate::signal::lock;
 use crate::time::Moment;
 
 /// A reader takes one of these permits, and any other re-entry takes them all.
@@ -21,67 +16,60 @@ const ALL_PERMITS: u32 = 1 << 28;
 
 /// A fair read-write lock at which siblings take turns.
 pub(crate) struct Siblings {
+    /// The number, never 0, by which other processes can be told of this lock.
+    pub(crate) id: u64,
     permits: Semaphore,
+    /// How many siblings have lined up so far.
+    arrivals: Mutex<u64>,
     /// The end of the lock delay of the last sibling that was cut short.
     delay_end: AtomicU64,
 }
 
 /// One sibling's turn, which lasts until this is dropped.
-pub(crate) struct SiblingTurn {
+pub(super) struct SiblingTurn {
     siblings: Arc<Siblings>,
     permits: u32,
 }
 
 impl Siblings {
     pub(super) fn new() -> Arc<Self> {
-        Arc::new(Self { permits: Semaphore::new(ALL_PERMITS as usize), delay_end: AtomicU64::new(0) })
-    }
-
-    /// The number, never 0, by which deadlock notices name these siblings' turn.
-    pub(crate) fn id(self: &Arc<Self>) -> u64 {
-        // The number is published, and an address should not be.
-        static HASHER: Lazy<RandomState> = Lazy::new(RandomState::new);
-        HASHER.hash_one(Arc::as_ptr(self)).max(1)
+        let permits = Semaphore::new(ALL_PERMITS as usize);
+        Arc::new(Self { id: fastrand::u64(1..), permits, arrivals: Mutex::new(0), delay_end: AtomicU64::new(0) })
     }
 
     /// Gives `None` if another sibling is in the way.
-    pub(crate) fn try_take_turn(self: &Arc<Self>, kind: Kind) -> Option<SiblingTurn> {
+    pub(super) fn try_take_turn(self: &Arc<Self>, kind: Kind) -> Option<SiblingTurn> {
         let permits = permits_for(kind);
         self.permits.try_acquire_many(permits).ok()?.forget();
         Some(SiblingTurn { siblings: self.clone(), permits })
     }
 
     /// Joins the line at once. Gives the place in it, where a lower number is ahead, and the wait for the turn.
-    pub(crate) fn line_up(self: &Arc<Self>, kind: Kind) -> (u64, impl Future<Output = SiblingTurn> + Send + use<>) {
-        static ARRIVALS: Mutex<u64> = Mutex::new(0);
-
+    pub(super) fn line_up(self: &Arc<Self>, kind: Kind) -> (u64, impl Future<Output = SiblingTurn> + use<>) {
         let (siblings, permits) = (self.clone(), permits_for(kind));
         // A task that has spent its budget would otherwise join the line later than its number says.
-        let mut turn = Box::pin(maybe_done(unconstrained(async move {
+        let mut turn = Box::pin(unconstrained(async move {
             siblings.permits.acquire_many(permits).await.expect("nothing closes the semaphore").forget();
             SiblingTurn { siblings, permits }
-        })));
-        // Tokio's semaphore clones wakers under its mutex, and stops waking at one that panics. So it gets a flag.
-        let is_due = Arc::new(Flag::default());
-        let (mut listener, waker) = (is_due.listener(), Waker::from(is_due));
-
+        }));
         // Taking a number and joining the line are one step.
-        let mut arrivals = lock(&ARRIVALS);
+        let mut arrivals = lock(&self.arrivals);
         *arrivals += 1;
-        let _ = turn.poll_unpin(&mut Context::from_waker(&waker));
-        let wait = poll_fn(move |cx| {
-            listener.arm(cx);
-            let _ = turn.poll_unpin(&mut Context::from_waker(&waker));
-            turn.as_mut().take_output().map_or(Poll::Pending, Poll::Ready)
-        });
+        let at_once = turn.as_mut().now_or_never();
+        let wait = async move {
+            match at_once {
+                Some(turn) => turn,
+                None => turn.await,
+            }
+        };
         (*arrivals, wait)
     }
 }
 
 impl SiblingTurn {
-    /// The moment before which this turn must not be used, if an earlier sibling was cut short.
-    pub(crate) fn usable_from(&self) -> Option<Moment> {
-        Some(self.siblings.delay_end.load(Ordering::Acquire)).filter(|end| *end != 0).map(Moment)
+    /// The moment before which this turn must not be used, because an earlier sibling was cut short.
+    pub(super) fn usable_from(&self) -> Moment {
+        Moment(self.siblings.delay_end.load(Ordering::Acquire))
     }
 
     /// Makes the later siblings wait until `end`.

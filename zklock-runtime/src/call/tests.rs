@@ -1,16 +1,17 @@
-//! Long lists cost time in proportion to their length, counted in steps. Deep chains have to work, at any cost.
+//! Long lists cost time in proportion to their length, counted in steps. Deep chains cost at most their depth squared.
 
 use std::future::{Future, pending};
 use std::pin::Pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 
 use super::STEPS;
 use crate::backend::memory::Memory;
 use crate::config::ClientConfig;
 use crate::engine::{Engine, Handle};
-use crate::{Client, HeldLock, Lock, LockError, LockGuard, current};
+use crate::{Client, ErrorKind, HeldLock, Lock, LockError, LockGuard, current};
 
 fn client() -> Client {
     let config = ClientConfig::in_process("test");
@@ -41,8 +42,8 @@ fn assert_linear(size: usize, job: impl Fn(usize) + Sync) {
     assert!(small >= size / 10 && large <= 15 * small, "{small} steps, and {large} at ten times the size");
 }
 
-/// Deep enough to overflow a small stack if a chain were walked or dropped by recursion.
-const DEEP: usize = 2000;
+/// The most calls that can nest around one more. A small stack would overflow if such a chain were dropped by recursion.
+const DEEP: usize = 999;
 
 /// Nested bodies poll each other, so they need a stack for their own frames.
 fn with_a_large_stack(job: impl FnOnce() + Send) {
@@ -118,6 +119,52 @@ fn keeping_many_locks_is_linear() {
         });
         tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(keeping).unwrap();
     });
+}
+
+#[test]
+fn a_list_over_kept_paths_is_linear() {
+    assert_linear(10_000, |size| {
+        let client = client();
+        now(crate::keep_locks(async {
+            paths(size).iter().for_each(|path| now(client.lock(path).run(async {})));
+            now(client.lock_all(paths(size)).run(async {}));
+        }));
+    });
+}
+
+#[test]
+fn calls_nest_1000_deep_and_no_deeper() {
+    with_a_large_stack(|| {
+        let locks = vec![client().lock("/deep"); 1001];
+        now(nest(&locks[1..], &|| {}));
+        now(crate::keep_locks(nest(&locks[1..], &|| {}))).unwrap();
+        let too_deep = nest(&locks, &|| unreachable!()).now_or_never().unwrap().unwrap_err();
+        assert_eq!((too_deep.kind(), too_deep.path()), (ErrorKind::Overloaded, "/deep"));
+    });
+}
+
+/// Each level waits once, so the innermost is polled through all the others each time.
+#[test]
+fn nested_shields_that_wait_cost_their_depth_squared() {
+    fn descend(lock: Lock, depth: usize) -> BoxFuture<'static, ()> {
+        let body = async move |lock: Lock| {
+            tokio::task::yield_now().await;
+            if depth > 0 {
+                descend(lock, depth - 1).await;
+            }
+        };
+        lock.run_to_completion(body(lock.clone())).map(Result::unwrap).boxed()
+    }
+    let [small, large] = [30, 300].map(|depth| {
+        on_stack_of(512 << 20, || {
+            tokio::runtime::Builder::new_current_thread()
+                .build()
+                .unwrap()
+                .block_on(descend(client().lock("/a"), depth));
+            STEPS.get()
+        })
+    });
+    assert!(large <= 150 * small, "{small} steps, and {large} at ten times the depth");
 }
 
 #[test]

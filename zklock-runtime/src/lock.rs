@@ -1,15 +1,34 @@
-//! [`Lock`] and its options: what a call asks for.
+//! [`Lock`]: a call's options, and the plain ways to take it. The recipes add further ways.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::acquire::{LockOptions, Reentry};
-use crate::chain::OnLost;
+use futures_util::TryFutureExt;
+
+use crate::call::{Finished, Hooks, Locked, OnLost, Options, Purpose, Reentry, acquire};
 use crate::engine::Handle;
+use crate::error::LockError;
+use crate::held::LockGuard;
 use crate::names::Kind;
 use crate::names::path::{self, Piece};
+use crate::recipes;
+use crate::signal::race;
 use crate::time::Wait;
+
+/// The recipes that take part in every call.
+static HOOKS: Hooks = Hooks {
+    on_grant: |_frame| {
+        #[cfg(feature = "testing")]
+        recipes::testing::note_grant(_frame);
+    },
+    on_wait: |wait| {
+        Box::pin(async move {
+            race(pin!(recipes::deadlock::until_chosen_as_victim(wait)), pin!(recipes::hang::report(wait))).await
+        })
+    },
+};
 
 /// A lock on paths that are known only at run time. It takes the options of the [attribute](crate::distributed_lock).
 ///
@@ -23,7 +42,8 @@ use crate::time::Wait;
 /// | Not async | [`run_blocking`](Self::run_blocking) |
 /// | Does not fit in one block | [`acquire`](Self::acquire), [`try_acquire`](Self::try_acquire), [`acquire_blocking`](Self::acquire_blocking) |
 ///
-/// The handle holds nothing by itself, and can be used any number of times, from any number of tasks.
+/// The handle holds nothing by itself, and can be used any number of times, from any number of tasks. Options that the
+/// attribute would refuse together, such as [`write`](Self::write) and [`permits`](Self::permits), fail the call with `Config`.
 ///
 /// # Cancel safety
 ///
@@ -41,13 +61,16 @@ use crate::time::Wait;
 /// let answer = lock.run(async { 42 }).await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use = "a handle takes no lock until it is run or acquired"]
-pub struct Lock(pub(crate) LockOptions);
+pub struct Lock(pub(crate) Options);
 
 impl Lock {
-    pub(crate) fn new(client: Arc<Handle>, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let mut options = LockOptions::new(Ok(client));
+    pub(crate) fn new(
+        client: Result<Arc<Handle>, LockError>,
+        paths: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        let mut options = Options::new(client, &HOOKS);
         for path in paths {
             options.add_path(path::parse(path.as_ref()));
         }
@@ -63,13 +86,14 @@ impl Lock {
 
     /// One deadline for connecting, retrying and queueing, not for the body. Zero tries once.
     ///
-    /// Without it the client's `default_timeout` applies, and without that there is no limit.
+    /// Without it the client's `default_timeout` applies. Without that there is no limit, and a call that has waited for
+    /// 10 s logs a warning.
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.0.wait = Some(Wait::AtMost(limit));
         self
     }
 
-    /// Waits for a holder without limit, whatever the client's `default_timeout`.
+    /// Waits for a holder without limit, whatever the client's `default_timeout`. The wait logs no warning.
     pub fn wait_forever(mut self) -> Self {
         self.0.wait = Some(Wait::Forever);
         self
@@ -86,13 +110,13 @@ impl Lock {
     /// # Ok(()) }
     /// ```
     pub fn read(mut self) -> Self {
-        self.0.kind = Kind::Read;
+        self.0.set_kind(Kind::Read);
         self
     }
 
     /// Makes it the exclusive side of a read-write lock. See [`read`](Self::read).
     pub fn write(mut self) -> Self {
-        self.0.kind = Kind::Write;
+        self.0.set_kind(Kind::Write);
         self
     }
 
@@ -109,11 +133,12 @@ impl Lock {
     /// # Ok(()) }
     /// ```
     pub fn latch(mut self) -> Self {
-        self.0.kind = Kind::Latch;
+        self.0.set_kind(Kind::Latch);
         self
     }
 
-    /// Makes it a semaphore. Each caller applies its own limit, so all users of the path must give the same one.
+    /// Makes it a semaphore. If callers give different limits, the lowest among the holders and waiters applies. So a
+    /// raised limit takes effect once the old holders have gone.
     ///
     /// # Examples
     ///
@@ -123,7 +148,7 @@ impl Lock {
     /// # Ok(()) }
     /// ```
     pub fn permits(mut self, permits: u32) -> Self {
-        self.0.kind = Kind::Permit(permits);
+        self.0.set_kind(Kind::Permit(permits));
         self
     }
 
@@ -141,13 +166,13 @@ impl Lock {
 
     /// What happens to the body, and to its scoped futures, when the lock is lost.
     pub fn on_lost(mut self, on_lost: OnLost) -> Self {
-        self.0.call.on_lost = on_lost;
+        self.0.on_lost = on_lost;
         self
     }
 
     /// Drops the body that long after its start, and fails with `Overrun`. A guard is only told.
     pub fn hold_at_most(mut self, limit: Duration) -> Self {
-        self.0.call.hold_at_most = Some(limit);
+        self.0.hold_at_most = Some(limit);
         self
     }
 
@@ -156,13 +181,13 @@ impl Lock {
     /// Dropping a body does not recall a `COMMIT` that it has sent, and the next holder must not read before that has
     /// landed. There is no delay after a return or a panic, for a reader, or for a dropped guard.
     pub fn lock_delay(mut self, delay: Duration) -> Self {
-        self.0.call.lock_delay = Some(delay);
+        self.0.lock_delay = Some(delay);
         self
     }
 
     /// The `template` of this lock's spans and metrics, such as `"/accounts/<id>"`. The default is `"unlabelled"`.
     pub fn label(mut self, template: &'static str) -> Self {
-        self.0.call.template = template;
+        self.0.template = template;
         self
     }
 
@@ -188,17 +213,93 @@ impl Lock {
     /// # Ok(()) }
     /// ```
     pub fn identity(mut self, identity: impl Display) -> Self {
-        self.0.set_identity(identity.to_string().into());
+        self.0.identity = Some(identity.to_string().into());
         self
     }
 
-    pub(crate) fn first_path(&self) -> Option<Arc<str>> {
-        self.0.call.paths.first().cloned()
+    /// Waits for the lock, runs `body` under it and releases it, as the attribute does.
+    ///
+    /// The body is dropped if the lock is lost, and also if this future is dropped. The lock then stays for its
+    /// [`lock_delay`](Self::lock_delay).
+    ///
+    /// # Errors
+    ///
+    /// Any [`ErrorKind`](crate::ErrorKind). Only after `Lost` and `Overrun` can the body have started.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
+    /// let token = client.lock("/reports/7").run(async { zklock_runtime::current().map(|lock| lock.token()) }).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn run<F: Future>(&self, body: F) -> impl Future<Output = Result<F::Output, LockError>> + use<F> {
+        Locked::new(self.0.clone(), body, |_| false).map_ok(Finished::release)
+    }
+
+    /// Like [`run`](Self::run), but then waits until the server has deleted the node, for at most `connect_timeout`.
+    ///
+    /// # Errors
+    ///
+    /// As `run`. A release that is not confirmed in time is no error, and goes on in the background.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
+    /// client.lock("/imports").run_confirmed(async { /* stage one */ }).await?;
+    /// // Another process that is told to start stage two now does not find our node in its way.
+    /// # Ok(()) }
+    /// ```
+    pub fn run_confirmed<F: Future>(&self, body: F) -> impl Future<Output = Result<F::Output, LockError>> + use<F> {
+        Locked::new(self.clone().for_confirmed_release().0, body, |_| false).and_then(Finished::confirm_release)
+    }
+
+    /// Waits for the lock, within the [`timeout`](Self::timeout), and keeps it until the guard is dropped.
+    ///
+    /// # Errors
+    ///
+    /// As [`run`](Self::run).
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
+    /// let guard = client.lock("/leader").acquire().await?;
+    /// guard.scope(async { /* dropped if the lock is lost */ }).await?;
+    /// drop(guard);
+    /// # Ok(()) }
+    /// ```
+    pub fn acquire(&self) -> impl Future<Output = Result<LockGuard, LockError>> + Send + use<> {
+        acquire(self.clone().for_guard().0).map_ok(LockGuard::new)
+    }
+
+    /// [`acquire`](Self::acquire) with a timeout of zero.
+    ///
+    /// # Errors
+    ///
+    /// `Timeout` if somebody is in the way, and otherwise as [`run`](Self::run).
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
+    /// use zklock_runtime::ErrorKind;
+    ///
+    /// match client.lock("/jobs/cleanup").try_acquire().await {
+    ///     Ok(_guard) => println!("cleaning up"),
+    ///     Err(error) if error.kind() == ErrorKind::Timeout => println!("{:?} is at it", error.holder()),
+    ///     Err(error) => return Err(error),
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn try_acquire(&self) -> impl Future<Output = Result<LockGuard, LockError>> + Send + use<> {
+        self.clone().timeout(Duration::ZERO).acquire()
     }
 
     /// The same lock, for a call that gives a guard.
     pub(crate) fn for_guard(mut self) -> Self {
-        self.0.call.is_guard = true;
+        self.0.purpose = Purpose::Guard;
         self
     }
 
@@ -208,5 +309,17 @@ impl Lock {
             self.0.refuse("a batched lock shares its node, so it cannot confirm a release");
         }
         self
+    }
+
+    /// The client, if the options are sound.
+    pub(crate) fn checked_client(&self) -> Result<Arc<Handle>, LockError> {
+        let client = self.0.client()?;
+        self.0.validate().map(|()| client)
+    }
+}
+
+impl fmt::Debug for Lock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lock").field("paths", &self.0.paths).field("kind", &self.0.kind).finish_non_exhaustive()
     }
 }

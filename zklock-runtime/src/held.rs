@@ -1,16 +1,15 @@
-//! What a body knows of its lock.
+//! What the application has of a granted lock: a [`HeldLock`], which tells of it, and a [`LockGuard`], which keeps it.
 
 use std::fmt;
-use std::future::{Future, ready};
-use std::sync::{Arc, Weak};
+use std::ops::Deref;
+use std::sync::Arc;
 
 use futures_util::TryFutureExt;
+use futures_util::future::{Either, ready};
 
-use crate::chain::{Call, CallContext, HeldPath, Hold};
+use crate::call::{Context, Finished, Frame, Guard, HeldPath, Progress, until_changes_show};
 use crate::error::{ErrorKind, LockError};
 use crate::names::FencingToken;
-use crate::run::{self, BodyGuard, Finished, Locked};
-use crate::signal;
 
 /// The innermost lock of the call chain that is running; of a list, the first written. `None` outside a locked body.
 ///
@@ -45,27 +44,24 @@ pub fn current() -> Option<HeldLock> {
 /// ```
 #[derive(Clone)]
 pub struct HeldLock {
-    call: Arc<Call>,
-    /// What keeps the lock, for as long as anybody does.
-    hold: Weak<Hold>,
-    /// The position of the lock among the call's paths.
+    pub(crate) frame: Arc<Frame>,
+    /// The position of the lock among the frame's paths.
     position: usize,
 }
 
 impl HeldLock {
-    /// The lock on the path that the call of `hold` has written at this index.
-    pub(super) fn written(hold: &Arc<Hold>, index: usize) -> Option<Self> {
-        let position = hold.call.position(hold.call.options.paths.get(index)?)?;
-        Some(Self { call: hold.call.clone(), hold: Arc::downgrade(hold), position })
+    /// The lock on the path that the call of `frame` has written at this index.
+    fn written(frame: &Arc<Frame>, index: usize) -> Option<Self> {
+        Some(Self { frame: frame.clone(), position: frame.position(frame.options.paths.get(index)?)? })
     }
 
     /// [`Self::written`] for the innermost call of the chain that is running.
     pub(crate) fn innermost(index: usize) -> Option<Self> {
-        Self::written(CallContext::current_chain()?.original(), index)
+        Self::written(Context::current().frames.first()?, index)
     }
 
     fn held(&self) -> &HeldPath {
-        &self.call.paths[self.position]
+        &self.frame.paths[self.position]
     }
 
     /// The fencing token: the zxid at which the lock's node was created. Send it with each write.
@@ -76,13 +72,6 @@ impl HeldLock {
     /// The encoded path, without chroot or namespace.
     pub fn path(&self) -> &str {
         &self.held().path
-    }
-
-    /// The number for which the body runs [once](crate::Once), or `None` if it is an ordinary call.
-    ///
-    /// It is the same in every attempt at that run, so it serves as an idempotency key.
-    pub fn run_number(&self) -> Option<i64> {
-        self.call.run_number(self.path())
     }
 
     /// Whether the lock is held now. It compares the clock with the lease, so blocking code can rely on it too.
@@ -100,7 +89,7 @@ impl HeldLock {
     /// }
     /// ```
     pub fn is_held(&self) -> bool {
-        !self.call.has_ended.is_set() && self.call.reason_not_held().is_none()
+        !self.frame.has_ended() && self.frame.reason_not_held().is_none()
     }
 
     /// Completes when the lock is no longer held, for any reason: a loss, an overrun or its release. Cancel safe.
@@ -117,9 +106,7 @@ impl HeldLock {
     /// # }
     /// ```
     pub async fn lost(&self) {
-        let mut listeners = self.call.chain_listeners();
-        listeners.push(self.call.has_ended.listener());
-        signal::until(listeners, || (!self.is_held()).then_some(())).await;
+        until_changes_show(self.frame.chain().cloned().collect(), |_| (!self.is_held()).then_some(())).await;
     }
 
     /// Completes when somebody has asked for the lock back. Whether to let go is up to the holder. Cancel safe.
@@ -136,8 +123,7 @@ impl HeldLock {
     /// # }
     /// ```
     pub async fn revoke_requested(&self) {
-        let claim = &self.held().claim;
-        claim.signal.until(|| claim.is_revoked()).await;
+        self.held().claim.until(|claim| claim.is_revoked()).await;
     }
 
     /// Completes this holder's [`revoke_requested`](Self::revoke_requested) from inside the process.
@@ -146,7 +132,7 @@ impl HeldLock {
     pub fn request_revoke(&self) {
         let claim = &self.held().claim;
         claim.revoke();
-        claim.signal.raise();
+        claim.changed.notify_waiters();
     }
 
     /// Completes when this lock's client has been told to [shut down](crate::Client::shutdown). Cancel safe.
@@ -169,7 +155,7 @@ impl HeldLock {
     /// }
     /// ```
     pub async fn shutdown_requested(&self) {
-        self.call.client.engine.shutdown_requested().await;
+        self.frame.client.engine.shutdown_requested().await;
     }
 
     /// Lets `future` run under this lock, on any task. It re-enters the lock, and all others of the call chain.
@@ -196,58 +182,128 @@ impl HeldLock {
     /// }
     /// ```
     pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = Result<F::Output, LockError>> + use<F> {
-        Locked::new(ready(self.join("scope")), future, |_| false).map_ok(Finished::release)
-    }
-
-    /// Starts `work` on tokio's blocking pool at once, and keeps the locks of the call chain until it has returned.
-    ///
-    /// With tokio's own `spawn_blocking`, the lock passes on when the body is dropped, while the thread runs on. Here
-    /// the locks stay, whatever becomes of the body or of the returned future. The closure is part of the call chain,
-    /// so its blocking lock calls re-enter.
-    ///
-    /// A closure that has not begun when the lock is lost never begins. One that has cannot be stopped, so a long one
-    /// should check [`is_held`](Self::is_held) between its steps.
-    ///
-    /// # Errors
-    ///
-    /// `Lost` or `Overrun`, if the closure was not begun or has returned too late: see [`LockError::body_started`].
-    /// `Config` outside a tokio runtime, and `Shutdown` if the runtime ends before the closure begins.
-    ///
-    /// # Panics
-    ///
-    /// If the closure panics, so does the returned future.
-    ///
-    /// # Examples
-    ///
-    /// ```
-    /// use zklock_runtime::distributed_lock;
-    ///
-    /// #[distributed_lock(path = "/reports/<id>", bind = lock)]
-    /// async fn save(id: u64, report: String) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-    ///     lock.spawn_blocking(move || std::fs::write(format!("/mnt/reports/{id}"), report)).await??;
-    ///     Ok(())
-    /// }
-    /// ```
-    pub fn spawn_blocking<F, T>(&self, work: F) -> impl Future<Output = Result<T, LockError>> + Send + use<F, T>
-    where
-        F: FnOnce() -> T + Send + 'static,
-        T: Send + 'static,
-    {
-        run::spawn_blocking(self.call.clone(), self.join("spawn_blocking"), work)
+        match self.share("scope") {
+            Ok(guard) => Either::Left(guard.run(future).map_ok(Finished::release)),
+            Err(error) => Either::Right(ready(Err(error))),
+        }
     }
 
     /// Takes a share in this lock's chain and in the running one, on behalf of the method of this name.
-    fn join(&self, method: &str) -> Result<BodyGuard, LockError> {
-        let Some(hold) = self.hold.upgrade() else {
+    pub(crate) fn share(&self, method: &str) -> Result<Guard, LockError> {
+        Guard::scope(&self.frame).ok_or_else(|| {
             let message = format!("its holder had ended; call `{method}` while the lock is held");
-            return Err(LockError::new(ErrorKind::Lost, message).at(self.path()));
-        };
-        Ok(BodyGuard::scope(hold))
+            LockError::new(ErrorKind::Lost, message).at(self.path())
+        })
     }
 }
 
 impl fmt::Debug for HeldLock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HeldLock").field("path", &self.path()).field("token", &self.held().token).finish()
+    }
+}
+
+/// Keeps a lock until it is dropped. It dereferences to the [`HeldLock`] of its first path.
+///
+/// A guard is told of a loss but stops nothing, so prefer [`Lock::run`](crate::Lock::run) where it fits. Otherwise run
+/// the work in [`scope`](HeldLock::scope), or watch [`lost`](HeldLock::lost). `scope` is also the only way to re-enter it:
+/// any other call on the same path waits for the guard, even in the task that owns it.
+///
+/// To share a guard, put it in an `Arc`.
+///
+/// # Examples
+///
+/// ```no_run
+/// # async fn serve() {}
+/// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
+/// let guard = client.lock("/leader").acquire().await?;
+/// println!("leading under token {}", guard.token());
+/// guard.scope(serve()).await?; // Fails with `Lost`, and drops `serve()`, if the lock is lost.
+/// guard.release().await;
+/// # Ok(()) }
+/// ```
+#[must_use = "the lock is released when the guard is dropped"]
+pub struct LockGuard {
+    /// Never empty: a call without paths is refused.
+    locks: Vec<HeldLock>,
+    guard: Guard,
+}
+
+impl LockGuard {
+    pub(crate) fn new(guard: Guard) -> Self {
+        guard.frame().start_hold_limit();
+        Self { locks: (0..).map_while(|index| HeldLock::written(guard.frame(), index)).collect(), guard }
+    }
+
+    /// The guard, for work that has come to its end.
+    pub(crate) fn into_finished(mut self) -> Guard {
+        self.guard.progress = Progress::Returned;
+        self.guard
+    }
+
+    /// One lock for each path, in the order given.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
+    /// let guard = client.lock_all(["/accounts/2", "/accounts/1"]).acquire().await?;
+    /// for lock in guard.locks() {
+    ///     println!("{} has token {}", lock.path(), lock.token());
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn locks(&self) -> &[HeldLock] {
+        &self.locks
+    }
+
+    /// Releases, and waits until the server has deleted the node, for at most `connect_timeout`.
+    ///
+    /// Dropping the guard releases too, without the wait. Under a [batched](crate::Lock::batched) lock only this
+    /// continues the batch, since a drop may be a cancellation.
+    pub async fn release(self) {
+        self.into_finished().release().await;
+    }
+
+    /// Does not compile. Without this method, `guard.clone()` would give a [`HeldLock`], which keeps no lock.
+    #[doc(hidden)]
+    #[expect(clippy::should_implement_trait, reason = "it exists to stop those who take a guard to be `Clone`")]
+    pub fn clone(&self) -> Self
+    where
+        for<'a> &'a Self: CannotBeCloned,
+    {
+        unreachable!("nothing implements `CannotBeCloned`")
+    }
+
+    /// Does not compile, for the same reason.
+    #[doc(hidden)]
+    pub fn to_owned(&self) -> Self
+    where
+        for<'a> &'a Self: CannotBeCloned,
+    {
+        unreachable!("nothing implements `CannotBeCloned`")
+    }
+}
+
+/// Nothing implements this trait. It is there for its message.
+#[diagnostic::on_unimplemented(
+    message = "a lock guard cannot be cloned",
+    label = "only the guard itself keeps the lock",
+    note = "share the guard in an `Arc`, or give other tasks `guard.scope(future)`",
+    note = "for a handle that does not keep the lock, write `HeldLock::clone(&guard)`"
+)]
+pub trait CannotBeCloned {}
+
+impl Deref for LockGuard {
+    type Target = HeldLock;
+
+    fn deref(&self) -> &HeldLock {
+        &self.locks[0]
+    }
+}
+
+impl fmt::Debug for LockGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("LockGuard").field(&self.locks).finish()
     }
 }
