@@ -52,7 +52,7 @@ async fn nested_locks_add_up_in_size_and_stay_within_the_recursion_limit() {
     nest!(a b c d e f g h i j k l m);
 
     let _store = TestStore::install();
-    assert!(size_of_val(&a()) <= 12 * size_of_val(&l()));
+    assert_eq!(size_of_val(&a()) - size_of_val(&b()), size_of_val(&k()) - size_of_val(&l()));
     assert_eq!(tokio::spawn(a()).await.unwrap().unwrap(), "/res");
 }
 

@@ -14,7 +14,7 @@ on_both_stores!(
     locks_last_until_the_end_and_a_second_call_reenters,
     nested_calls_lists_guards_and_other_threads_are_kept_too,
     concurrent_calls_on_one_path_share_a_node_and_take_turns,
-    a_call_that_fails_keeps_nothing_and_says_what_has_run,
+    a_call_that_fails_keeps_nothing,
     the_rules_of_reentry_apply_to_a_second_call,
     the_loss_of_any_kept_lock_drops_the_future,
     an_inner_one_leaves_its_locks_to_the_outer_one,
@@ -26,6 +26,8 @@ on_both_stores!(
     one_that_outlives_its_caller_still_reenters_the_locks_around_it,
     the_longest_delay_of_its_calls_applies,
     a_task_that_is_still_waiting_does_not_prolong_the_locks,
+    a_lock_that_is_granted_after_its_end_is_not_kept,
+    a_refused_upgrade_names_it,
     a_run_is_not_marked_before_the_commit,
     a_cycle_through_a_guards_scope_inside_it_is_ended,
 );
@@ -86,7 +88,7 @@ async fn concurrent_calls_on_one_path_share_a_node_and_take_turns(store: &Store)
     assert_eq!((&tokens[..], room.most()), (&[tokens[0]; 5][..], 1));
 }
 
-async fn a_call_that_fails_keeps_nothing_and_says_what_has_run(store: &Store) {
+async fn a_call_that_fails_keeps_nothing(store: &Store) {
     let (free, taken) = (store.below("a"), store.below("b"));
     let _busy = store.rival.lock(&taken).acquire().await.unwrap();
     let list = store.client.lock_all([&free, &taken]).timeout(UNTIL_ANSWERED);
@@ -251,6 +253,35 @@ async fn a_task_that_is_still_waiting_does_not_prolong_the_locks(store: &Store) 
     token(&store.theirs()).await;
     drop(busy);
     task.unwrap().await.unwrap().unwrap().unwrap();
+}
+
+async fn a_lock_that_is_granted_after_its_end_is_not_kept(store: &Store) {
+    let paths = ["b", "c"].map(|name| store.below(name));
+    let busy_b = store.rival.lock(&paths[0]).acquire().await.unwrap();
+    let busy_c = store.rival.lock(&paths[1]).acquire().await.unwrap();
+    let kept = keep_locks(store.ours().run(async {
+        let tasks =
+            paths.each_ref().map(|path| tokio::spawn(current().unwrap().scope(store.client.lock(path).run(async {}))));
+        for path in &paths {
+            store.wait_for_participants(path, 2).await;
+        }
+        tasks
+    }));
+    let [b, c] = kept.await.unwrap().unwrap();
+    drop(busy_b);
+    b.await.unwrap().unwrap().unwrap();
+    store.wait_for_participants(&paths[0], 0).await;
+    drop(busy_c);
+    c.await.unwrap().unwrap().unwrap();
+}
+
+async fn a_refused_upgrade_names_it(store: &Store) {
+    let kept = keep_locks(async {
+        token(&store.ours().read()).await;
+        store.ours().write().run(async {}).await.unwrap_err().to_string()
+    });
+    let message = kept.await.unwrap();
+    assert!(message.contains("`keep_locks`") && !message.contains("body"), "{message}");
 }
 
 async fn a_run_is_not_marked_before_the_commit(store: &Store) {

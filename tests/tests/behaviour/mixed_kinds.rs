@@ -7,6 +7,7 @@ use zklock_tests::{BRIEFLY, enqueue, kind};
 use crate::store::{Room, Store};
 
 on_both_stores!(
+    two_kinds_on_one_lock_are_refused,
     a_try_of_any_other_kind_finds_the_lock_busy,
     a_semaphore_and_a_mutex_wait_for_each_other,
     racing_kinds_take_turns,
@@ -84,4 +85,14 @@ async fn nested_paths_with_a_semaphores_names_are_locks_of_their_own(store: &Sto
     below("locks").permits(2).try_acquire().await.unwrap().release().await;
     drop((outer, nested));
     waiter.await.unwrap().unwrap().release().await;
+}
+
+async fn two_kinds_on_one_lock_are_refused(store: &Store) {
+    use zklock_runtime::Lock;
+    let kinds: [fn(Lock) -> Lock; 4] = [Lock::read, Lock::write, Lock::latch, |lock| lock.permits(2)];
+    for (first, second) in (0..4).flat_map(|first| (0..4).map(move |second| (first, second))) {
+        let outcome = kinds[second](kinds[first](store.ours())).run(async {}).await;
+        let expected = if first == second { Ok(()) } else { Err(zklock_runtime::ErrorKind::Config) };
+        assert_eq!(outcome.map_err(|error| error.kind()), expected, "{first} and {second}");
+    }
 }

@@ -14,6 +14,7 @@ on_both_stores!(
     a_nested_call_that_is_waiting_outlasts_the_start_of_a_shutdown,
     a_call_that_waits_for_its_own_process_is_told_of_scope,
     a_handle_cloned_from_a_guard_keeps_nothing,
+    calls_nest_no_deeper_than_1000,
 );
 
 #[distributed_lock(path = "/<root>/ledger", timeout = wait)]
@@ -97,6 +98,7 @@ async fn a_call_that_waits_for_its_own_process_is_told_of_scope(store: &Store) {
             let error = lock.clone().timeout(wait).run(async {}).await.unwrap_err();
             let message = error.to_string();
             assert!(message.contains("holder is this process") && message.contains("`scope`"), "{message}");
+            assert!(message.find("try again later").unwrap() < message.find("`scope`").unwrap(), "{message}");
             assert!(!message.contains("`timeout`"), "{message}");
             assert_eq!(error.holder(), Some("the code under test"));
         }
@@ -112,4 +114,12 @@ async fn a_handle_cloned_from_a_guard_keeps_nothing(store: &Store) {
     assert_eq!(clone.token(), guard.token());
     drop(guard);
     assert!(!clone.is_held());
+}
+
+async fn calls_nest_no_deeper_than_1000(store: &Store) {
+    let mut guard = store.ours().acquire().await.unwrap();
+    for _ in 1..1000 {
+        guard = guard.scope(store.ours().acquire()).await.unwrap().unwrap();
+    }
+    assert_eq!(kind(guard.scope(store.ours().acquire()).await.unwrap()), ErrorKind::Overloaded);
 }

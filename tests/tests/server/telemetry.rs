@@ -434,3 +434,50 @@ async fn a_holder_that_ignores_revocations_warns_once_and_one_that_lets_go_does_
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_wait_that_hangs_is_measured_and_logged_once() {
+    in_own_process(async {
+        let (ours, rival) = (client("hanging").await, client("rival").await);
+        let [own, theirs, standby] = ["own", "theirs", "standby"].map(unique_path);
+        let _held = rival.lock_all([&theirs, &standby]).identity("billing-2").acquire().await.unwrap();
+        let _own = ours.lock(&own).acquire().await.unwrap();
+        // These come first, so that any warning of theirs would too.
+        let silent = [ours.lock(&standby).wait_forever(), ours.lock(&standby).timeout(PATIENCE)];
+        for lock in silent.into_iter().chain(vec![ours.lock(&theirs); 40]).chain([ours.lock(&own)]) {
+            tokio::spawn(lock.label("t").acquire());
+        }
+        let labels = [("client", "hanging"), ("template", "t")];
+        eventually("the gauge to rise", || async { sample("zklock_waiting", &labels).await == Some(43.0) }).await;
+
+        let warnings = || traces("hanging").into_iter().filter(|trace| trace.level == Level::WARN).collect::<Vec<_>>();
+        eventually("two warnings", || async { warnings().len() >= 2 }).await;
+        ours.shutdown(Duration::ZERO).await.unwrap_err();
+        eventually("the gauge to fall", || async { sample("zklock_waiting", &labels).await == Some(0.0) }).await;
+        let mut warnings = warnings();
+        warnings.sort_by_key(|warning| warning.field("path") != own);
+        let [own_warning, other] = &warnings[..] else { panic!("{warnings:?}") };
+        assert!(
+            own_warning.field("path") == own && own_warning.field("message").contains("`scope`"),
+            "{own_warning:?}"
+        );
+        assert_eq!((other.field("path"), other.field("holder")), (&*theirs, "billing-2"));
+        assert!(!other.field("message").contains("`scope`"), "{other:?}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn losses_count_from_zero_and_each_metric_has_a_help_text() {
+    in_own_process(async {
+        client("fresh").await.lock(unique_path("fresh")).label("t").run(async {}).await.unwrap();
+        for outcome in ["lost", "overrun"] {
+            let labels = [("client", "fresh"), ("template", "t"), ("outcome", outcome)];
+            assert_eq!(sample("zklock_calls_total", &labels).await, Some(0.0));
+        }
+        let text = scrape().await;
+        let names: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
+        assert!(names.len() >= 6 && names.iter().all(|name| text.contains(&format!("# HELP {name} "))), "{text}");
+    })
+    .await;
+}
