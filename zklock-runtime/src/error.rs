@@ -76,6 +76,12 @@ impl LockError {
         self
     }
 
+    /// Continues the message with a further statement.
+    pub(crate) fn adding(mut self, statement: &str) -> Self {
+        Arc::make_mut(&mut self.0).message += &format!("; {statement}");
+        self
+    }
+
     pub(crate) fn with_body_started(mut self, started: bool) -> Self {
         Arc::make_mut(&mut self.0).body_started = started;
         self

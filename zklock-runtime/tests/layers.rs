@@ -1,25 +1,13 @@
-//! Each layer of the runtime refers only to the layers below it, as `docs/architecture.md` says.
+//! Each folder of the core refers only to the folders below it, and so never to a recipe.
 
 use std::path::{Path, PathBuf};
 
-/// From the bottom up. The modules of one layer may refer to each other only in the order in which they are listed.
-const LAYERS: &[&[&str]] = &[
-    &["os", "signal", "time", "error", "names", "messages"],
-    &["config"],
-    &["protocol"],
-    &["backend"],
-    &["engine"],
-    &["deadlock"],
-    &["chain"],
-    &["acquire"],
-    &["run"],
-    &["api"],
-    &["inspect", "once"],
-    &["client", "testing", "registry", "macro_support"],
-];
+/// From the bottom up.
+const CORE: &[&str] =
+    &["os", "signal", "time", "error", "names", "messages", "config", "protocol", "backend", "engine", "call"];
 
-/// This module is above `lib.rs`, and refers only to what that exports.
-const ON_THE_PUBLIC_API: &str = "share";
+/// These stand on the core, and may refer to each other.
+const TOP: &[&str] = &["client", "held", "lock", "macro_support", "recipes", "registry"];
 
 /// The protocol does no I/O, reads no clock and runs no application code, so it has no use for any of these.
 const FOREIGN_TO_THE_PROTOCOL: &[&str] = &[
@@ -49,11 +37,9 @@ fn code() -> Vec<(String, String, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let mut lines = Vec::new();
     for file in source_files(&root) {
-        let relative = file.strip_prefix(root.join("recipes")).or(file.strip_prefix(&root)).unwrap().with_extension("");
+        let relative = file.strip_prefix(&root).unwrap().with_extension("");
         let module = relative.iter().next().unwrap().to_str().unwrap().to_owned();
-        if ["lib", "mod", "simulation", "interleavings"].contains(&&*module)
-            || relative.iter().any(|part| part == "tests")
-        {
+        if ["lib", "simulation", "interleavings"].contains(&&*module) || relative.iter().any(|part| part == "tests") {
             continue;
         }
         let text = std::fs::read_to_string(&file).unwrap();
@@ -67,20 +53,15 @@ fn code() -> Vec<(String, String, String)> {
 }
 
 #[test]
-fn imports_point_down() {
-    let height = |module: &str| LAYERS.concat().iter().position(|listed| *listed == module);
+fn the_core_refers_only_downwards_and_names_no_recipe() {
+    let height = |module: &str| CORE.iter().position(|listed| *listed == module);
     let mut upward = Vec::new();
-    for (module, place, line) in code() {
-        if module == ON_THE_PUBLIC_API {
-            continue;
-        }
+    for (module, place, line) in code().into_iter().filter(|(module, ..)| !TOP.contains(&module.as_str())) {
         let own = height(&module).unwrap_or_else(|| panic!("`{module}` is in no layer"));
-        for path in line.replace("recipes::", "").split("crate::").skip(1) {
+        for path in line.split("crate::").skip(1) {
             let target = path.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
-            // What is no module is a re-export of `lib.rs`, which is above them all.
-            let is_upward = height(target).is_none_or(|target| target > own);
-            // This recipe adds a method to `Client`, which takes what inspection gives.
-            if is_upward && !(module == "deadlock" && ["client", "inspect"].contains(&target)) {
+            // What is no module of the core is at the top, or is a re-export of `lib.rs`.
+            if height(target).is_none_or(|target| target > own) {
                 upward.push(format!("{place}: {}", line.trim()));
             }
         }

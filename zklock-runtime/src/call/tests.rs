@@ -147,13 +147,14 @@ fn calls_nest_1000_deep_and_no_deeper() {
 #[test]
 fn nested_shields_that_wait_cost_their_depth_squared() {
     fn descend(lock: Lock, depth: usize) -> BoxFuture<'static, ()> {
-        let body = async move |lock: Lock| {
+        let inner = lock.clone();
+        let body = async move {
             tokio::task::yield_now().await;
             if depth > 0 {
-                descend(lock, depth - 1).await;
+                descend(inner, depth - 1).await;
             }
         };
-        lock.run_to_completion(body(lock.clone())).map(Result::unwrap).boxed()
+        lock.run_to_completion(body).map(Result::unwrap).boxed()
     }
     let [small, large] = [30, 300].map(|depth| {
         on_stack_of(512 << 20, || {
