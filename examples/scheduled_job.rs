@@ -1,37 +1,29 @@
-//! A job that every copy of a service schedules, and that runs once in each period however many copies there are.
+//! A job that every copy of a service schedules, and that runs on one of them each time, however many there are.
 
-use std::process::ExitCode;
+mod stop;
+
 use std::time::Duration;
 
-use tokio::time::sleep;
-use zklock_runtime::{ErrorKind, LockError, distributed_lock};
+use tracing_subscriber::filter::LevelFilter;
+use zklock_runtime::LockError;
 
-/// `"0s"` tries once and does not queue. `hold_at_most` keeps a run that hangs from blocking all later ones.
-#[distributed_lock(path = "/jobs/report", once_per = "3s", timeout = "0s", hold_at_most = "1m", bind = lock)]
-async fn write_report() -> Result<(), LockError> {
-    // A run that was cut short is repeated under the same number, which makes it a good name for the result.
-    println!("writing report {}", lock.run_number().unwrap_or_default());
-    sleep(Duration::from_millis(500)).await; // Stands for the work.
+/// After an `Err` or a crash, a run is made again under the same number. So that is a good name for its result.
+async fn write_report() -> std::io::Result<()> {
+    let number = zklock_runtime::current().and_then(|lock| lock.run_number()).unwrap_or_default();
+    println!("writing report {number}");
     Ok(())
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    loop {
-        match write_report().await {
-            Ok(()) => println!("done"),
-            Err(error) => match error.kind() {
-                ErrorKind::AlreadyDone => println!("skipped: this period is done"),
-                // Only `Timeout` means that another copy is at it. An outage is `Unavailable`, and must not pass for that.
-                ErrorKind::Timeout => println!("skipped: another copy is at it"),
-                ErrorKind::Config | ErrorKind::Denied => {
-                    eprintln!("scheduled_job: {error}");
-                    return ExitCode::FAILURE;
-                }
-                _ => println!("failed: {error}"),
-            },
-        }
-        // Calling several times in a period lets one copy make up for a run that another has failed.
-        sleep(Duration::from_millis(500)).await;
-    }
+async fn main() -> Result<(), LockError> {
+    tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_writer(std::io::stderr).init();
+    // `hold_at_most` keeps a run that hangs from blocking all later ones.
+    let lock = zklock_runtime::client("default")?.lock("/jobs/report").hold_at_most(Duration::from_secs(60));
+    // This is every third second. "0 3 * * MON" would be 03:00 on Mondays.
+    let job = lock.schedule("*/3 * * * * *").zone("UTC").repeat(write_report);
+    let stop = async {
+        stop::requested().await.expect("signals can be handled");
+        zklock_runtime::shutdown(Duration::from_secs(5)).await
+    };
+    tokio::try_join!(job, stop).map(drop)
 }

@@ -152,36 +152,24 @@ async fn the_shards_move_between_processes_after_a_join_and_sigterm() {
 }
 
 #[tokio::test]
-async fn the_job_skips_its_run_while_another_copy_is_at_it() {
-    let connect = Server::shared().await.address() + &unique_path("job");
-    let other_copy = client(&connect).lock("/jobs/report").acquire().await.unwrap();
-    let mut job = start("scheduled_job", &connect);
-    job.expect("skipped: another copy is at it").await;
-    other_copy.release().await;
-    line_starting(&mut job, "writing report ").await;
-    job.expect("done").await;
-}
-
-#[tokio::test]
-async fn the_job_runs_once_in_each_period_on_three_copies_with_skewed_clocks() {
+async fn the_job_runs_once_each_time_on_three_copies_with_skewed_clocks() {
     let connect = Server::shared().await.address() + &unique_path("job");
     let mut copies = [-250, 0, 250].map(|skew| {
         let mut command = zklock_tests::command_with_skewed_clock(example("scheduled_job").get_program(), skew);
         Worker::spawn(command.env("ZKLOCK_CONFIG", CONFIG).env("ZKLOCK_CONNECT", &connect))
     });
-    let (mut running, mut done) = ([0_i64; 3], Vec::new());
-    let watch = async {
-        while done.len() < 4 {
-            for (copy, number) in copies.iter_mut().zip(&mut running) {
-                let line = copy.line().await;
-                if let Some(period) = line.strip_prefix("writing report ") {
-                    *number = period.parse().unwrap();
-                } else if line == "done" {
-                    assert!(*number % 3000 == 0 && !done.contains(number), "{number} after {done:?}");
-                    done.push(*number);
-                }
-            }
-        }
-    };
-    zklock_tests::within("four periods", watch).await;
+    let mut numbers = Vec::new();
+    eventually("three runs", || {
+        numbers.extend(copies.iter_mut().filter_map(Worker::try_line));
+        std::future::ready(numbers.len() >= 3)
+    })
+    .await;
+    for copy in &mut copies {
+        copy.signal(Signal::TERM);
+        copy.wait_for_success().await;
+        numbers.extend(copy.remaining_lines().await);
+    }
+    let mut numbers: Vec<i64> = numbers.iter().map(|line| line["writing report ".len()..].parse().unwrap()).collect();
+    numbers.sort_unstable();
+    assert!(numbers.is_sorted_by(|a, b| a < b) && numbers.iter().all(|number| number % 3000 == 0), "{numbers:?}");
 }

@@ -75,7 +75,7 @@ pub use self::protocol::ConnectionState;
 pub use self::recipes::deadlock::{Ring, RingWait};
 pub use self::recipes::inspect::{LockKind, LockStatus, MarkList, MarkStatus, Participant, Watch};
 pub use self::recipes::keep::keep_locks;
-pub use self::recipes::once::{Mark, Once, OnceGuard, Outcome};
+pub use self::recipes::once::{Mark, Once, OnceGuard, Outcome, RepeatOutcome};
 pub use self::recipes::share::Share;
 pub use self::recipes::shield::shield;
 #[cfg(feature = "tower")]

@@ -10,6 +10,7 @@
 //! | `hold KIND` | Takes a lock of that kind, such as `Mutex`. Prints `holding TOKEN`, awaits the line `go-on`, prints `went on` |
 //! | `once MARK` | Runs number 1 once, marked `before` or `after`. Prints `running`, awaits the line `go-on`, prints `went on` |
 //! | `once-per PERIOD` | Runs once in the period. Prints `running NUMBER` |
+//! | `repeat SCHEDULE` | Repeats that by the schedule, in UTC |
 //! | `nest OUTER INNER` | Takes one lock, prints `holding`, awaits a line, and takes the other inside it |
 //! | `release-and-return`, `release-and-exit` | Takes the lock and ends the process right after its release |
 //! | `return-while-holding` | Starts a body in a task, prints `holding`, and returns from `main` |
@@ -49,6 +50,7 @@ async fn main() -> Result<(), LockError> {
             ("once", "after") => once(root, Mark::After, &mut lines).await,
             ("once", "before") => once(root, Mark::Before, &mut lines).await,
             ("once-per", period) => once_per(root, humantime::parse_duration(period).expect("a duration")).await,
+            ("repeat", schedule) => repeat(root, schedule).await,
             ("nest", names) => {
                 let (outer, inner) = names.split_once(' ').expect("two names");
                 nest(root, outer, inner, &mut lines).await
@@ -145,8 +147,16 @@ async fn once(root: &str, mark: Mark, lines: &mut Lines) -> Result<(), LockError
 }
 
 async fn once_per(root: &str, period: Duration) -> Result<(), LockError> {
-    let body = async { println!("running {}", current().and_then(|lock| lock.run_number()).expect("a number")) };
-    zklock_runtime::client("default")?.lock(format!("/{root}/lock")).once_per(period).run(body).await
+    zklock_runtime::client("default")?.lock(format!("/{root}/lock")).once_per(period).run(print_number()).await
+}
+
+async fn repeat(root: &str, schedule: &str) -> Result<(), LockError> {
+    let lock = zklock_runtime::client("default")?.lock(format!("/{root}/lock"));
+    lock.schedule(schedule).zone("UTC").repeat(print_number).await
+}
+
+async fn print_number() {
+    println!("running {}", current().and_then(|lock| lock.run_number()).expect("a number"));
 }
 
 #[distributed_lock(path = "/<root>/<outer>")]

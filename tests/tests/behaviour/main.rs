@@ -39,6 +39,7 @@ mod nesting;
 mod once;
 mod periods;
 mod reentrancy;
+mod repeat;
 mod share;
 mod shield;
 mod store;

@@ -151,6 +151,41 @@ async fn an_error_that_no_caller_sees_is_a_warning_and_a_failure() {
 }
 
 #[tokio::test]
+async fn a_run_that_returns_an_error_is_a_warning_and_a_failure_in_every_form() {
+    in_own_process(async {
+        #[distributed_lock(path = "/failing", client = "attribute", schedule = "@daily", zone = "UTC")]
+        async fn attribute() -> Result<(), Box<dyn std::error::Error>> {
+            Err("no database".into())
+        }
+
+        register().await;
+        let lock = zklock_runtime::client("attribute").unwrap().lock(unique_path("failing")).label("/failing");
+        let (once, fail) = (lock.clone().once(1), || std::future::ready(Err::<(), _>("no database")));
+        assert!(attribute().await.is_err());
+        assert!(once.run(fail()).await.unwrap().is_err());
+        assert!(once.run_confirmed(fail()).await.unwrap().is_err());
+        assert!(once.run_to_completion(fail()).await.unwrap().is_err());
+        let blocking = once.clone();
+        let blocking = tokio::task::spawn_blocking(move || blocking.run_blocking(|| Err::<(), _>("no database")));
+        assert!(blocking.await.unwrap().unwrap().is_err());
+        assert!(once.mark(zklock_runtime::Mark::Before).run(fail()).await.unwrap().is_err());
+
+        let calls = async |outcome| {
+            sample("zklock_calls_total", &[("client", "attribute"), ("template", "/failing"), ("outcome", outcome)])
+                .await
+        };
+        assert_eq!((calls("failed").await, calls("ok").await.unwrap_or(0.0)), (Some(6.0), 0.0));
+        let traces = traces("attribute");
+        let warnings = outline(&traces).into_iter().filter(|(level, ..)| *level == Level::WARN);
+        assert_eq!(warnings.map(|(.., message)| message).collect::<Vec<_>>(), ["a run has failed"; 6]);
+
+        tokio::spawn(lock.once_per(Duration::from_millis(100)).repeat(fail));
+        eventually("a repeated run to fail", || async { calls("failed").await > Some(6.0) }).await;
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_run_that_is_done_already_has_an_outcome_of_its_own_and_no_warning() {
     in_own_process(async {
         let once = client("once").await.lock(unique_path("once")).label("t").once(1);

@@ -3,6 +3,7 @@
 mod faults;
 mod limit;
 mod processes;
+mod repeat;
 mod stored;
 
 use zklock_runtime::{ErrorKind, Lock};

@@ -111,6 +111,16 @@ impl MarkAccess {
         self.write(number, &reading).outcome().await
     }
 
+    /// Gives the path a mark unless it has one. `number` is told the server's time.
+    pub(super) async fn set_if_missing(mut self, number: impl FnOnce(i64) -> i64) -> Result<(), LockError> {
+        let reading = self.read().await?;
+        if reading.data.is_some() {
+            return Ok(());
+        }
+        self.reserve_room(&reading).await?;
+        self.write(number(reading.server_time), &reading).outcome().await
+    }
+
     /// Starts to replace the mark of `reading` with one for `number`.
     pub(super) fn write(self, number: i64, reading: &MarkReading) -> MarkWrite {
         let elapsed = self.hold.frame.now().since(reading.taken).as_millis();

@@ -65,7 +65,7 @@ impl Lock {
         }
     }
 
-    async fn change_mark<T, F>(&self, change: impl FnOnce(MarkAccess) -> F) -> Result<T, LockError>
+    pub(super) async fn change_mark<T, F>(&self, change: impl FnOnce(MarkAccess) -> F) -> Result<T, LockError>
     where
         F: Future<Output = Result<T, LockError>>,
     {

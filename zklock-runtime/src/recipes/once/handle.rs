@@ -9,7 +9,7 @@ use futures_util::{FutureExt, TryFutureExt};
 
 use super::access::run_number;
 use super::period::{MONTH, YEAR};
-use super::plan::{Mark, PendingMark, Plan, Schedule};
+use super::plan::{Mark, Numbering, PendingMark, Plan};
 use crate::call::{Context, Finished, Guard, Purpose, acquire, reason_to_stop};
 use crate::error::{ErrorKind, LockError};
 use crate::held::{HeldLock, LockGuard};
@@ -27,6 +27,12 @@ use crate::recipes::shield::run_to_completion;
 pub trait Outcome {
     /// Whether the run has failed, so that its number is still due.
     fn is_failure(&self) -> bool;
+
+    /// What is logged if the run has failed. Only `repeat`, whose errors no caller sees, says more than this.
+    #[doc(hidden)]
+    fn __warning(&self) -> &str {
+        "a run has failed"
+    }
 }
 
 impl<T, E> Outcome for Result<T, E> {
@@ -46,6 +52,9 @@ impl Outcome for () {
 ///
 /// Its path has a stored *mark*, the last number that is done. With the mutex held, the body runs only if the call's
 /// number is higher, and gets it from [`run_number`](crate::HeldLock::run_number). Set the lock's other options first.
+///
+/// Call [`run`](Self::run) from a timer of your own, or let [`repeat`](Self::repeat) be the timer. A body that returns `Err`
+/// is logged as a warning, and counts as `failed`.
 ///
 /// # Errors
 ///
@@ -81,8 +90,10 @@ impl Outcome for () {
 #[must_use = "a handle takes no lock until it is run"]
 pub struct Once {
     pub(crate) lock: Lock,
-    schedule: Schedule,
-    mark: Mark,
+    pub(super) numbering: Numbering,
+    pub(super) mark: Mark,
+    /// Whether `repeat` makes the call. Its number is then picked after the wait for the mutex, which may be long.
+    pub(super) is_repeated: bool,
 }
 
 impl Once {
@@ -94,17 +105,21 @@ impl Once {
     /// The period of one calendar year, in the way of [`MONTH`](Self::MONTH).
     pub const YEAR: Duration = YEAR;
 
+    fn new(lock: Lock, numbering: Numbering) -> Self {
+        Self { lock, numbering, mark: Mark::After, is_repeated: false }
+    }
+
     /// The time zone of a schedule, or of a period of whole days, weeks, months or years, such as `"Europe/Berlin"`.
     ///
     /// A schedule has to have one, and the default of a period is the [machine's](Self::machine_zone). A call fails with
     /// `Config` if the machine does not know the name. Other periods count from midnight UTC, so a call also fails if its
     /// zone would shift them, as Singapore's would shift 12 hours. Such a job needs a [schedule](Lock::schedule).
     pub fn zone(mut self, name: impl AsRef<str>) -> Self {
-        match &mut self.schedule {
-            Schedule::Period { zone, .. } | Schedule::Cron { zone, .. } => *zone = Some(name.as_ref().into()),
+        match &mut self.numbering {
+            Numbering::Period { zone, .. } | Numbering::Schedule { zone, .. } => *zone = Some(name.as_ref().into()),
             _ => {
-                self.schedule =
-                    Schedule::Invalid("a number has no time zone; use `schedule` or `once_per`, or remove `zone`");
+                self.numbering =
+                    Numbering::Invalid("a number has no time zone; use `schedule` or `once_per`, or remove `zone`");
             }
         }
         self
@@ -183,7 +198,7 @@ impl Once {
     /// Takes the mutex and reads the mark. Gives the guard, and the mark if that is still to be raised.
     async fn acquire_if_due(self) -> Result<(Guard, Option<Box<PendingMark>>), LockError> {
         let options = self.lock.for_mark().0;
-        let plan = Plan::new(&self.schedule, SystemTime::now()).map_err(|problem| options.refusal(&problem))?;
+        let mut plan = Plan::new(&self.numbering, SystemTime::now()).map_err(|problem| options.refusal(&problem))?;
         let runs_a_body = matches!(options.purpose, Purpose::Body);
         if self.mark == Mark::After && runs_a_body && Context::current().open_owner().is_some() {
             return Err(options.refusal(
@@ -192,6 +207,9 @@ impl Once {
             ));
         }
         let guard = acquire(options).await?;
+        if self.is_repeated {
+            plan = Plan::new(&self.numbering, SystemTime::now()).unwrap_or(plan);
+        }
         match plan.admit(guard.hold().clone(), self.mark).await {
             Ok((number, pending_mark)) => {
                 guard.frame().run_number.get_or_init(|| number);
@@ -217,7 +235,7 @@ async fn mark_if_done<T: Outcome>(
     pending_mark: Option<Box<PendingMark>>,
 ) -> Result<Finished<T>, LockError> {
     if finished.value.is_failure() {
-        finished.guard.report_failed_body("a run has failed");
+        finished.guard.report_failed_body(finished.value.__warning());
         return Ok(finished);
     }
     match raise_mark(pending_mark).await {
@@ -313,10 +331,10 @@ impl Lock {
     /// # Ok(()) }
     /// ```
     pub fn once(self, number: impl TryInto<i64>) -> Once {
-        let schedule = number
+        let numbering = number
             .try_into()
-            .map_or(Schedule::Invalid("the number for `once` does not fit an `i64`"), Schedule::Number);
-        Once { lock: self, schedule, mark: Mark::After }
+            .map_or(Numbering::Invalid("the number for `once` does not fit an `i64`"), Numbering::Number);
+        Once::new(self, numbering)
     }
 
     /// Runs a body once in the whole fleet in each period. See [`Once`].
@@ -327,9 +345,9 @@ impl Lock {
     ///
     /// This machine's clock picks the period, each time that a call starts. A call that starts in the last second of its
     /// period (or the last hundredth, if that is shorter) and finds it done waits for the next period, and runs for that.
-    /// Missed periods are not made up.
+    /// Periods that are over are not made up.
     pub fn once_per(self, period: Duration) -> Once {
-        Once { lock: self, schedule: Schedule::Period { length: period, zone: None }, mark: Mark::After }
+        Once::new(self, Numbering::Period { length: period, zone: None })
     }
 
     /// Runs a body once in the whole fleet each time that a cron expression fires in a [zone](Once::zone). See [`Once`].
@@ -357,8 +375,8 @@ impl Lock {
     /// # Ok(()) }
     /// ```
     pub fn schedule(self, expression: impl AsRef<str>) -> Once {
-        let schedule = Schedule::Cron { expression: expression.as_ref().into(), zone: None };
-        Once { lock: self, schedule, mark: Mark::After }
+        let numbering = Numbering::Schedule { expression: expression.as_ref().into(), zone: None };
+        Once::new(self, numbering)
     }
 
     /// The same lock, for a call that uses its mark.

@@ -6,6 +6,8 @@
 //!
 //! | File | Holds |
 //! |---|---|
+//! | [`handle`] | `Once`, and the ways to run it |
+//! | [`repeat`] | The timer that runs it again and again |
 //! | [`plan`] | The call's number, and the decision whether it is due |
 //! | [`period`] | The periods of `once_per` and `schedule`, and their numbers |
 //! | [`timetable`] | The times at which a schedule fires |
@@ -20,9 +22,11 @@ mod handle;
 mod limit;
 mod period;
 mod plan;
+mod repeat;
 mod timetable;
 mod units;
 mod zone;
 
 pub use self::handle::{Once, OnceGuard, Outcome};
 pub use self::plan::Mark;
+pub use self::repeat::RepeatOutcome;

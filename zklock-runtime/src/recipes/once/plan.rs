@@ -24,13 +24,13 @@ pub enum Mark {
 
 /// Where a call's number comes from, as the caller has given it.
 #[derive(Clone, Debug)]
-pub(crate) enum Schedule {
+pub(crate) enum Numbering {
     Number(i64),
     Period {
         length: Duration,
         zone: Option<Arc<str>>,
     },
-    Cron {
+    Schedule {
         expression: Arc<str>,
         zone: Option<Arc<str>>,
     },
@@ -59,13 +59,13 @@ pub(crate) struct PendingMark {
 
 impl Plan {
     /// The error says what is wrong with the call's options, or with the machine's clock.
-    pub(super) fn new(schedule: &Schedule, now: SystemTime) -> Result<Self, String> {
+    pub(super) fn new(numbering: &Numbering, now: SystemTime) -> Result<Self, String> {
         let now = mark::unix_milliseconds(now);
-        let periods = match schedule {
-            Schedule::Number(number) => return Ok(Self::Number(*number)),
-            Schedule::Invalid(problem) => return Err(problem.to_string()),
-            Schedule::Period { length, zone } => Periods::of_length(*length, zone.as_deref(), now)?,
-            Schedule::Cron { expression, zone } => Periods::of_schedule(expression, zone.as_deref())?,
+        let periods = match numbering {
+            Numbering::Number(number) => return Ok(Self::Number(*number)),
+            Numbering::Invalid(problem) => return Err(problem.to_string()),
+            Numbering::Period { length, zone } => Periods::of_length(*length, zone.as_deref(), now)?,
+            Numbering::Schedule { expression, zone } => Periods::of_schedule(expression, zone.as_deref())?,
         };
         Ok(Self::Period { present: periods.at(now)?, imminent: periods.imminent(now), periods })
     }
@@ -182,8 +182,8 @@ mod tests {
     const DAY: i64 = 24 * HOUR;
 
     fn plan(length: i64, zone: &str, now: i64) -> Plan {
-        let schedule = Schedule::Period { length: Duration::from_millis(length as u64), zone: Some(zone.into()) };
-        Plan::new(&schedule, mark::server_time(now)).unwrap()
+        let numbering = Numbering::Period { length: Duration::from_millis(length as u64), zone: Some(zone.into()) };
+        Plan::new(&numbering, mark::server_time(now)).unwrap()
     }
 
     #[test]

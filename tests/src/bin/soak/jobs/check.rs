@@ -82,16 +82,23 @@ impl fmt::Display for JobReport {
 /// `events` has each event with its process.
 pub(super) fn check(job: &Job, events: &[(u32, Event)]) -> JobReport {
     // Tokens order the runs as the ensemble did, even those of a holder that was frozen or whose node was deleted.
-    let [started, finished, succeeded, marked] = STEPS.map(|wanted| {
+    let [started, finished, mut succeeded, mut marked] = STEPS.map(|wanted| {
         let runs = events.iter().filter_map(|(_, event)| match event {
             Event::Run { step, path, number, token } if *step == wanted && path == job.path => Some((*token, *number)),
             _ => None,
         });
         runs.collect::<BTreeMap<i64, i64>>()
     });
+    let mut recorded_start = None;
+    if job.schedule.is_some() {
+        // `repeat` records its start in a mark that has no run, and only their marks show that its runs have succeeded.
+        let is_start = |token: &i64| started.keys().all(|run| token < run);
+        recorded_start = marked.first_entry().filter(|first| is_start(first.key())).map(|first| first.remove());
+        succeeded.extend(&marked);
+    }
     let mut violations = Vec::new();
     let mut blame = |what: String| violations.push(format!("{}: {what}", job.path));
-    let (mut done, mut seen) = (None, BTreeSet::new());
+    let (mut done, mut seen) = (recorded_start, BTreeSet::new());
     for (token, &number) in &started {
         if let Some(done) = done.filter(|done| *done >= number) {
             blame(format!("{number} ran after {done} had succeeded"));
@@ -110,7 +117,7 @@ pub(super) fn check(job: &Job, events: &[(u32, Event)]) -> JobReport {
     let period = job.period.as_millis() as i64;
     let owed = (period >= SHORTEST_OWED_PERIOD).then(|| periods_with_a_replica(period, events));
     // A replica may be killed between its mark and its report, so it is the end of the body that counts here.
-    let finished: BTreeSet<_> = finished.into_values().collect();
+    let finished: BTreeSet<_> = finished.into_values().chain(recorded_start).collect();
     for missed in owed.iter().flatten().filter(|start| !finished.contains(start)) {
         blame(format!("{missed} was missed, though a replica was available throughout"));
     }
@@ -152,7 +159,7 @@ mod tests {
 
     #[test]
     fn a_number_may_run_again_only_after_a_failure_that_was_not_marked_before() {
-        let [after, before, _] = &JOBS;
+        let [after, before, ..] = &JOBS;
         assert_eq!(violations(after, &[(1, false), (1, true), (2, true)], &[]), 0);
         assert_eq!(violations(after, &[(2, true), (2, true), (1, false)], &[]), 2);
         assert_eq!(violations(before, &[(1, false), (1, true)], &[]), 1);
@@ -166,8 +173,20 @@ mod tests {
             events.extend([event(Step::Started, 2), event(Step::Marked, marked_token)]);
             check(job, &events).violations.len()
         };
-        let [after, before, _] = &JOBS;
+        let [after, before, ..] = &JOBS;
         assert_eq!([violations(after, 1), violations(after, 2), violations(before, 2)], [0, 1, 0]);
+    }
+
+    #[test]
+    fn a_repeated_job_may_record_its_start_and_may_not_run_a_number_that_is_marked() {
+        let job = &JOBS[3];
+        let violations = |last_number| {
+            let event = |step, number, token| (1, Event::Run { step, path: job.path.into(), number, token });
+            let mut events = [Step::Started, Step::Finished, Step::Marked].map(|step| event(step, 2, 2)).to_vec();
+            events.extend([event(Step::Marked, 1, 1), event(Step::Started, last_number, 3)]);
+            check(job, &events).violations.len()
+        };
+        assert_eq!([violations(3), violations(2)], [0, 1]);
     }
 
     #[test]

@@ -1,5 +1,5 @@
-//! Three replicas with skewed clocks run jobs once in each period, under the soak's faults. Further processes run the
-//! same jobs, and are stopped by signals.
+//! Three replicas with skewed clocks run jobs once in each period, by `repeat` and by timers of their own, under the
+//! soak's faults. Further processes run the same jobs, and are stopped by signals.
 
 mod check;
 pub(crate) mod replica;

@@ -1,4 +1,4 @@
-//! A process that calls each job several times in its period, and reports when it can take a lock at all.
+//! A process that repeats some jobs and calls others on a timer of its own, and reports when it can take a lock at all.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -16,13 +16,22 @@ pub(super) struct Job {
     pub(super) path: &'static str,
     pub(super) period: Duration,
     pub(super) mark: Mark,
+    /// The schedule by which `repeat` runs it, which fires once in each period. Without one, the replica's own timer calls it.
+    pub(super) schedule: Option<&'static str>,
 }
 
-/// The last one's period outlasts a crashed holder's session, so only it can be held to missing no period.
-pub(super) static JOBS: [Job; 3] = [
-    Job { path: "/jobs/fast", period: Duration::from_millis(500), mark: Mark::After },
-    Job { path: "/jobs/before", period: Duration::from_millis(500), mark: Mark::Before },
-    Job { path: "/jobs/slow", period: Duration::from_secs(12), mark: Mark::After },
+/// Only a period of 12 s outlasts a crashed holder's session, so only those jobs can be held to missing none.
+pub(super) static JOBS: [Job; 5] = [
+    Job { path: "/jobs/fast", period: Duration::from_millis(500), mark: Mark::After, schedule: None },
+    Job { path: "/jobs/before", period: Duration::from_millis(500), mark: Mark::Before, schedule: None },
+    Job { path: "/jobs/slow", period: Duration::from_secs(12), mark: Mark::After, schedule: None },
+    Job { path: "/repeated/fast", period: Duration::from_secs(2), mark: Mark::After, schedule: Some("*/2 * * * * *") },
+    Job {
+        path: "/repeated/slow",
+        period: Duration::from_secs(12),
+        mark: Mark::After,
+        schedule: Some("*/12 * * * * *"),
+    },
 ];
 
 /// Works until stdin ends or SIGTERM comes. The end of the runtime then cuts the running bodies short.
@@ -32,7 +41,10 @@ pub(crate) async fn work(connect: &str, session_timeout: Duration, seed: u64) ->
         (ClientBuilder::new(connect).duration("session_timeout", session_timeout).build(), Rng::with_seed(seed));
     let mut termination = signal(SignalKind::terminate()).expect("a handler for SIGTERM");
     for job in &JOBS {
-        tokio::spawn(keep_calling(client.clone(), job, rng.fork()));
+        match job.schedule {
+            Some(schedule) => tokio::spawn(repeat(client.clone(), job, schedule, rng.fork())),
+            None => tokio::spawn(keep_calling(client.clone(), job, rng.fork())),
+        };
     }
     tokio::spawn(keep_probing(client));
     // The runtime's end would wait for a blocking task, but not for a thread.
@@ -45,24 +57,36 @@ pub(crate) async fn work(connect: &str, session_timeout: Duration, seed: u64) ->
     true
 }
 
+/// A run's number and its token.
+type Run = (i64, i64);
+
+fn report(job: &Job, step: Step, (number, token): Run) {
+    Record::Job(Event::Run { step, path: job.path.into(), number, token }).report();
+}
+
+/// One run in ten fails.
+async fn body(job: &Job, mut rng: Rng) -> Result<Run, &'static str> {
+    let lock = current().expect("a locked body");
+    let run = (lock.run_number().expect("a run's number"), i64::from(lock.token()));
+    report(job, Step::Started, run);
+    sleep(Duration::from_millis(rng.u64(..250))).await;
+    if rng.u8(..10) == 0 {
+        return Err("the job has failed");
+    }
+    report(job, Step::Finished, run);
+    Ok(run)
+}
+
+async fn repeat(client: Client, job: &'static Job, schedule: &str, mut rng: Rng) {
+    let end = client.lock(job.path).schedule(schedule).zone("UTC").repeat(|| body(job, rng.fork())).await;
+    Record::Broke(format!("`repeat` ended with {end:?}")).report();
+}
+
 async fn keep_calling(client: Client, job: &'static Job, mut rng: Rng) {
     let once = client.lock(job.path).timeout(Duration::ZERO).once_per(job.period).mark(job.mark);
-    let report =
-        |step, (number, token)| Record::Job(Event::Run { step, path: job.path.into(), number, token }).report();
     loop {
-        let body = async {
-            let lock = current().expect("a locked body");
-            let run = (lock.run_number().expect("a run's number"), i64::from(lock.token()));
-            report(Step::Started, run);
-            sleep(Duration::from_millis(rng.u64(..250))).await;
-            if rng.u8(..10) == 0 {
-                return Err("the job has failed");
-            }
-            report(Step::Finished, run);
-            Ok(run)
-        };
-        match once.run(body).await {
-            Ok(Ok(run)) => report(Step::Succeeded, run),
+        match once.run(body(job, rng.fork())).await {
+            Ok(Ok(run)) => report(job, Step::Succeeded, run),
             Ok(Err(_)) => {}
             Err(error) => match error.kind() {
                 ErrorKind::AlreadyDone | ErrorKind::Timeout | ErrorKind::Unavailable | ErrorKind::Lost => {}

@@ -19,7 +19,8 @@ use crate::worker::SHORT_SESSION;
 pub(super) const FAULT: &str = "stopped by a signal";
 
 /// The job that the `zklock` command runs.
-pub(super) static SCRIPT_JOB: Job = Job { path: "/jobs/script", period: Duration::from_secs(1), mark: Mark::After };
+pub(super) static SCRIPT_JOB: Job =
+    Job { path: "/jobs/script", period: Duration::from_secs(1), mark: Mark::After, schedule: None };
 
 /// The script tidies up when it is stopped, and then exits with 0 although its work is not done.
 const SCRIPT: &str = r#"

@@ -141,6 +141,10 @@ impl Periods {
 }
 
 impl Period {
+    pub(super) fn includes(&self, time: i64) -> bool {
+        (self.start..self.end).contains(&time)
+    }
+
     /// How long a call that has started just before this period still has to wait at `now`.
     pub(super) fn time_until_start(&self, now: i64) -> Duration {
         // The upper bound matters if the machine's clock has been set back since the call started.
