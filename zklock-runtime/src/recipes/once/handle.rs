@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::{FutureExt, TryFutureExt};
 
 use super::access::run_number;
-use super::period::{MONTH, YEAR};
+use super::period::{self, MONTH, YEAR};
 use super::plan::{Mark, Numbering, PendingMark, Plan};
 use crate::call::{Context, Finished, Guard, Purpose, acquire, reason_to_stop};
 use crate::error::{ErrorKind, LockError};
@@ -133,7 +133,7 @@ impl Once {
     ///
     /// `Config` if `TZ` is set, and cannot be read as a time zone.
     pub fn machine_zone() -> Result<String, LockError> {
-        let zone = super::zone::of_machine().map_err(|problem| LockError::new(ErrorKind::Config, problem))?;
+        let zone = period::machine_zone().map_err(|problem| LockError::new(ErrorKind::Config, problem))?;
         Ok(zone.iana_name().map_or_else(|| format!("UTC{}", zone.to_offset(jiff::Timestamp::now())), str::to_owned))
     }
 

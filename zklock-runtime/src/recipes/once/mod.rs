@@ -9,23 +9,18 @@
 //! | [`handle`] | `Once`, and the ways to run it |
 //! | [`repeat`] | The timer that runs it again and again |
 //! | [`plan`] | The call's number, and the decision whether it is due |
-//! | [`period`] | The periods of `once_per` and `schedule`, and their numbers |
+//! | [`period`] | The periods of `once_per` and `schedule`, their numbers and their time zones |
 //! | [`timetable`] | The times at which a schedule fires |
-//! | [`zone`] | Time zones, by name or from the machine |
-//! | [`units`] | The check that a number and a mark count in the same unit |
-//! | [`limit`] | The limit on the number of marks |
-//! | [`access`] | The reads and writes of the mark, and why they are safe |
+//! | [`access`] | The reads and writes of the mark, why they are safe, and the limit on marks |
+//! | [`by_hand`] | Setting and removing a mark |
 
 mod access;
 mod by_hand;
 mod handle;
-mod limit;
 mod period;
 mod plan;
 mod repeat;
 mod timetable;
-mod units;
-mod zone;
 
 pub use self::handle::{Once, OnceGuard, Outcome};
 pub use self::plan::Mark;

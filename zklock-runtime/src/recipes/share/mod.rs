@@ -4,7 +4,7 @@
 //! asks for which mutex, so a stale or lost message can delay a shard, but cannot give it two owners.
 //!
 //! ```text
-//! PATH/<shard>                  The shard's mutex.                                              shard.rs
+//! PATH/<shard>                  The shard's mutex.                                              member.rs
 //! PATH/group/terms              A read lock for each worker. It states the count of shards.     terms.rs
 //! PATH/group/members            A read lock for each worker. Its token is the member's id.      member.rs
 //! PATH/group/coordinator        A mutex. Its holder watches the members and makes the plan.     coordinator.rs
@@ -17,8 +17,6 @@
 mod board;
 mod coordinator;
 mod member;
-mod plan;
-mod shard;
 mod terms;
 
 use std::collections::BTreeSet;

@@ -11,10 +11,9 @@ use std::time::Duration;
 
 use jiff::civil::{Date, date};
 use jiff::tz::TimeZone;
-use jiff::{Span, Timestamp};
+use jiff::{SignedDuration, Span, Timestamp};
 
 use super::timetable::Timetable;
-use super::zone;
 
 /// The durations that stand for a calendar month and a calendar year. They are what `"1month"` and `"1year"` parse to.
 pub(super) const MONTH: Duration = Duration::from_secs(2_630_016);
@@ -59,11 +58,11 @@ impl Periods {
         if duration.is_zero() || !duration.subsec_nanos().is_multiple_of(1_000_000) {
             return Err("`once_per` must be a whole number of milliseconds, and at least one".into());
         }
-        let (length, zone) = (milliseconds(duration), zone.map(zone::named).transpose()?);
+        let (length, zone) = (milliseconds(duration), zone.map(named_zone).transpose()?);
         if let Some(step) = CalendarStep::of(length) {
-            return Ok(Self::Calendar { step, zone: zone.map_or_else(zone::of_machine, Ok)?, average_length: length });
+            return Ok(Self::Calendar { step, zone: zone.map_or_else(machine_zone, Ok)?, average_length: length });
         }
-        if zone.is_some_and(|zone| zone::offsets_in_coming_year(&zone, now).any(|offset| offset % length != 0)) {
+        if zone.is_some_and(|zone| offsets_in_coming_year(&zone, now).any(|offset| offset % length != 0)) {
             return Err(format!(
                 "periods of {} count from midnight UTC, so they do not follow the clocks of this `zone`; give the local \
                  times as a `schedule`, such as \"0 9,18 * * *\", or remove `zone`",
@@ -77,7 +76,7 @@ impl Periods {
         let zone = zone.ok_or(
             "a `schedule` needs a `zone`, such as \"Europe/Berlin\" or \"UTC\", so that all replicas agree on its times",
         )?;
-        Ok(Self::Scheduled(Box::new(Timetable::new(expression, zone::named(zone)?)?)))
+        Ok(Self::Scheduled(Box::new(Timetable::new(expression, named_zone(zone)?)?)))
     }
 
     /// The period that includes `time`.
@@ -210,6 +209,37 @@ fn is_first_of_month(number: i64) -> bool {
 
 fn milliseconds(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+const ZONE_REMEDY: &str =
+    "write a name such as \"Europe/Berlin\" or \"UTC\", and install tzdata if the machine has no zone data";
+
+fn named_zone(name: &str) -> Result<TimeZone, String> {
+    // A machine without zone data knows no name at all, and UTC has to work there too.
+    if ["UTC", "Etc/UTC"].iter().any(|utc| utc.eq_ignore_ascii_case(name)) {
+        return Ok(TimeZone::UTC);
+    }
+    let zone = TimeZone::get(name).ok().filter(|zone| !zone.is_unknown());
+    zone.ok_or_else(|| format!("this machine does not know the time zone \"{name}\"; {ZONE_REMEDY}"))
+}
+
+/// The zone in `TZ`, or else the one that the machine is set to. A machine that is set to none works as UTC.
+pub(super) fn machine_zone() -> Result<TimeZone, String> {
+    TimeZone::try_system().or_else(|_| {
+        let Some(variable) = std::env::var_os("TZ") else { return Ok(TimeZone::UTC) };
+        named_zone(variable.to_string_lossy().trim_start_matches(':')).map_err(|_| {
+            format!("the variable `TZ` is {variable:?}, which this machine cannot read as a time zone; {ZONE_REMEDY}")
+        })
+    })
+}
+
+/// The offsets from UTC, in milliseconds, that `zone` has in the year from `now`.
+fn offsets_in_coming_year(zone: &TimeZone, now: i64) -> impl Iterator<Item = i64> {
+    const LEAP_YEAR: SignedDuration = SignedDuration::from_hours(366 * 24);
+    let now = Timestamp::from_millisecond(now).unwrap_or_default();
+    let changes = zone.following(now).take_while(move |change| now.duration_until(change.timestamp()) < LEAP_YEAR);
+    let offsets = changes.map(|change| change.offset()).chain([zone.to_offset(now)]);
+    offsets.map(|offset| i64::from(offset.seconds()) * 1000)
 }
 
 #[cfg(test)]
