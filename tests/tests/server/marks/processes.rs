@@ -97,9 +97,12 @@ async fn a_repeated_job_follows_a_clock_that_is_stepped_back_and_forward() {
     eventually("the start's mark", || async { !client.marks_under(&root).await.unwrap().is_empty() }).await;
     assert!(client.marks_under(&root).await.unwrap().remove(0).unwrap().number <= (today + 1) * DAY);
 
-    client.lock(format!("{root}/lock")).set_mark(Some((today - 10) * DAY)).await.unwrap();
+    let lock = client.lock(format!("{root}/lock"));
+    lock.set_mark(Some((today - 10) * DAY)).await.unwrap();
     for day in [today - 9, today - 8, today - 2] {
         set_clock_to_noon_of(day);
         worker.expect(&format!("running {}", day * DAY)).await;
+        // The next step has to come while the job sleeps.
+        eventually("the release", || async { lock.participants().await.unwrap().is_empty() }).await;
     }
 }
