@@ -10,8 +10,8 @@
 //! inside which lock, the `world` compares each lease with the leader's timer for its session, and every random
 //! schedule has to end all its calls and delete all its nodes once its faults have stopped.
 //!
-//! A random schedule that fails names its seed. `ZKLOCK_SEED=n` runs that one alone, `ZKLOCK_SCHEDULES=n` runs more of
-//! them, and `ZKLOCK_FINE_GRID=1` searches a finer grid of timings.
+//! A random schedule that fails names its seed. `SIMULATION_SEED=n` runs that one alone, `SIMULATION_SCHEDULES=n` runs
+//! more of them, and `SIMULATION_FINE_GRID=1` searches a finer grid of timings.
 
 mod callers;
 mod clock;

@@ -443,7 +443,7 @@ fn simulate(seed: u64, level: FaultLevel) -> Vec<bool> {
 #[test]
 fn random_chains_end_their_cycles_and_raise_no_false_alarm_under_every_fault() {
     use FaultLevel::*;
-    let schedules = std::env::var("ZKLOCK_SCHEDULES").map_or(SCHEDULES, |count| count.parse().unwrap());
+    let schedules = std::env::var("SIMULATION_SCHEDULES").map_or(SCHEDULES, |count| count.parse().unwrap());
     for level in [Cancels, Resets, Outages, Pauses, Shedding, Sabotage] {
         let simulate = |seed| {
             std::panic::catch_unwind(|| simulate(seed, level)).unwrap_or_else(|_| panic!("{level:?}, seed {seed}"))

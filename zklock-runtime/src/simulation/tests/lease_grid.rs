@@ -243,7 +243,7 @@ fn cut_off(mut world: World, process: usize, probe: &Probe) -> CaseOutcome {
 }
 
 fn broad_grid() -> Grid {
-    if std::env::var_os("ZKLOCK_FINE_GRID").is_some() { FINE } else { COARSE }
+    if std::env::var_os("SIMULATION_FINE_GRID").is_some() { FINE } else { COARSE }
 }
 
 fn search(grid: Grid, server: Machine) {

@@ -85,10 +85,10 @@ fn simulate_many(level: FaultLevel) -> Tally {
 /// Runs `simulate` for each seed, and adds up the tallies.
 pub(super) fn simulate_with(simulate: fn(u64, FaultLevel) -> Tally, level: FaultLevel) -> Tally {
     let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
-    let all_seeds = 0..setting("ZKLOCK_SCHEDULES").unwrap_or(SCHEDULES);
+    let all_seeds = 0..setting("SIMULATION_SCHEDULES").unwrap_or(SCHEDULES);
     let mut total = Tally::new();
     let mut failed = Vec::new();
-    for seed in setting("ZKLOCK_SEED").map_or(all_seeds, |seed| seed..seed + 1) {
+    for seed in setting("SIMULATION_SEED").map_or(all_seeds, |seed| seed..seed + 1) {
         let Ok(tally) = std::panic::catch_unwind(|| simulate(seed, level)) else {
             eprintln!("That was seed {seed}.");
             failed.push(seed);
