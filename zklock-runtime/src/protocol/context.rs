@@ -51,8 +51,9 @@ pub(super) enum QueueStep {
 pub(super) enum EphemeralStep {
     /// One level of the node's directory.
     MakeDir(Arc<str>),
-    /// The request that the node's state names.
-    Node,
+    Create,
+    List,
+    Delete,
 }
 
 /// The parts of the [`Protocol`](super::Protocol) that all queues share, borrowed for one step.

@@ -1,12 +1,12 @@
 //! Plain ephemeral nodes: sequential nodes that are only there to be read, and that belong to no queue.
 //!
 //! ```text
-//! Unsent --> Creating --------------------> Created --> Deleting --> forgotten
-//!    ^          | the response is lost         ^  ^---------' the response is lost
-//!    |          v                              |
-//!    |       InDoubt --> Listing --------------' the listing shows its UUID
-//!    '----------------------' the listing does not
+//! Absent --> InDoubt --> Present --> forgotten
+//!    ^----------'
 //! ```
+//!
+//! A node is in doubt from the moment at which its create is sent. The response settles that, or else a listing does. So
+//! a request whose response is lost needs no care: the node just sends what its state calls for.
 //!
 //! Once its owner has released a node, the node is deleted however long that takes, as a lock's node is.
 
@@ -14,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use super::context::{Context, EphemeralStep, Purpose};
+use super::directories::Directories;
 use super::effects::Note;
 use super::session::{Batching, Operation, Reservation};
 use super::{EphemeralId, Protocol};
@@ -40,29 +41,28 @@ struct Ephemeral {
     data: Arc<str>,
     session: SessionId,
     reservation: Reservation,
-    state: EphemeralState,
+    presence: Presence,
+    /// Set if the server has refused the last directory that was sent before the create.
+    directory_refusal: Option<ErrorKind>,
     is_released: bool,
     status: Arc<EphemeralStatus>,
 }
 
-enum EphemeralState {
-    /// `rebuild` is set once a level of the directory has turned out to be missing.
-    Unsent {
+/// What is known of a node on the server.
+enum Presence {
+    /// `rebuild` is set once a level of the directory may be missing.
+    Absent {
         rebuild: bool,
     },
-    /// The error is set if the server has refused the last directory that was sent before the create.
-    Creating(Option<LockError>),
     /// The node may exist under a number that is not known.
     InDoubt,
-    Listing,
-    Created(Arc<str>),
-    Deleting(Arc<str>),
+    Present(Arc<str>),
 }
 
 #[derive(Default)]
 pub(super) struct Ephemerals {
     nodes: BTreeMap<EphemeralId, Ephemeral>,
-    /// The nodes that may have a request to send, by their sessions.
+    /// The nodes that have a request to send, by their sessions. None of them is in flight.
     due: BTreeSet<(SessionId, EphemeralId)>,
     /// The nodes that await a response.
     in_flight: BTreeSet<EphemeralId>,
@@ -87,9 +87,17 @@ impl Protocol {
         cx.directories.enter(&dir);
         ephemerals.last_id += 1;
         let (id, status) = (ephemerals.last_id, Arc::<EphemeralStatus>::default());
-        let state = EphemeralState::Unsent { rebuild: false };
-        let node =
-            Ephemeral { dir, prefix, data, session, reservation, state, is_released: false, status: status.clone() };
+        let node = Ephemeral {
+            dir,
+            prefix,
+            data,
+            session,
+            reservation,
+            presence: Presence::Absent { rebuild: false },
+            directory_refusal: None,
+            is_released: false,
+            status: status.clone(),
+        };
         ephemerals.nodes.insert(id, node);
         ephemerals.due.insert((session, id));
         Some((id, status))
@@ -115,6 +123,32 @@ impl Protocol {
     }
 }
 
+impl Ephemeral {
+    fn send_next_request(&mut self, directories: &mut Directories, mut send: impl FnMut(Request, EphemeralStep)) {
+        match &self.presence {
+            Presence::Absent { rebuild } => {
+                let missing =
+                    if *rebuild { directories.make_all(&self.dir) } else { directories.make_missing(&self.dir) };
+                for (dir, request) in missing {
+                    send(request, EphemeralStep::MakeDir(dir));
+                }
+                let node = NewNode { prefix: path::join(&self.dir, &self.prefix), identity: Some(self.data.clone()) };
+                send(Request::Create(node), EphemeralStep::Create);
+                self.presence = Presence::InDoubt;
+                self.directory_refusal = None;
+            }
+            Presence::InDoubt => send(Request::List(self.dir.clone(), None), EphemeralStep::List),
+            Presence::Present(path) => send(Request::Delete(path.clone()), EphemeralStep::Delete),
+        }
+    }
+
+    fn set_present(&mut self, name: &str) {
+        let path = path::join(&self.dir, name);
+        let _ = self.status.path.set(path.clone());
+        self.presence = Presence::Present(path);
+    }
+}
+
 impl Ephemerals {
     pub(super) fn has_pending_release(&self) -> bool {
         self.nodes.values().any(|node| node.is_released)
@@ -132,36 +166,11 @@ impl Ephemerals {
                 self.due.remove(&(session_id, id));
                 let Some(node) = self.nodes.get_mut(&id) else { continue };
                 // These requests may well be refused, and must not roll a lock's requests back.
-                let mut send = |request, step| {
+                let send = |request, step| {
                     let operation = Operation::new(request, Purpose::Ephemeral(id, step));
                     session.send(Operation { batching: Batching::Alone, ..operation }, cx.now);
                 };
-                node.state = match &node.state {
-                    EphemeralState::Unsent { rebuild } => {
-                        let missing = match rebuild {
-                            true => cx.directories.make_all(&node.dir),
-                            false => cx.directories.make_missing(&node.dir),
-                        };
-                        for (dir, request) in missing {
-                            send(request, EphemeralStep::MakeDir(dir));
-                        }
-                        let prefix = path::join(&node.dir, &node.prefix);
-                        send(
-                            Request::Create(NewNode { prefix, identity: Some(node.data.clone()) }),
-                            EphemeralStep::Node,
-                        );
-                        EphemeralState::Creating(None)
-                    }
-                    EphemeralState::InDoubt => {
-                        send(Request::List(node.dir.clone(), None), EphemeralStep::Node);
-                        EphemeralState::Listing
-                    }
-                    EphemeralState::Created(path) if node.is_released => {
-                        send(Request::Delete(path.clone()), EphemeralStep::Node);
-                        EphemeralState::Deleting(path.clone())
-                    }
-                    _ => continue,
-                };
+                node.send_next_request(cx.directories, send);
                 self.in_flight.insert(id);
             }
         }
@@ -174,50 +183,48 @@ impl Ephemerals {
         response: Response,
         cx: &mut Context<'_>,
     ) {
-        use EphemeralState::*;
+        use EphemeralStep::{Create, Delete, List, MakeDir};
         let Some(node) = self.nodes.get_mut(&id) else { return };
-        if let EphemeralStep::MakeDir(dir) = step {
-            cx.directories.on_make_response(&dir, &response);
-            // The server checks the ACL first, so a refusal counts only if the levels below turn out to be missing.
-            match response {
-                Err(Fault::Refused(error)) => node.state = Creating(Some(error)),
-                Err(Fault::NoNode) => {}
-                _ => node.state = Creating(None),
+        match (step, response) {
+            (MakeDir(dir), response) => {
+                cx.directories.on_make_response(&dir, &response);
+                // The server checks the ACL first, so a refusal counts only if the levels below turn out to be missing.
+                match response {
+                    Err(Fault::Refused(error)) => node.directory_refusal = Some(error.kind()),
+                    Err(Fault::NoNode) => {}
+                    _ => node.directory_refusal = None,
+                }
+                return;
             }
-            return;
+            (Create, Ok(Reply::Created { sequence, .. })) => {
+                node.set_present(&format!("{}{sequence:010}", node.prefix))
+            }
+            (Create, Err(Fault::Refused(error))) => return self.forget(id, error.kind(), cx),
+            (Create, Err(Fault::Throttled)) => node.presence = Presence::Absent { rebuild: false },
+            (Create, response) => match (response, node.directory_refusal) {
+                (Err(Fault::NoNode), Some(refusal)) => return self.forget(id, refusal, cx),
+                _ => node.presence = Presence::Absent { rebuild: true },
+            },
+            (List | Delete, Err(Fault::Refused(error))) => return self.leave_to_session(id, error, cx),
+            (List | Delete, Err(Fault::Throttled)) => {}
+            (List, Ok(Reply::Children(names)) | Err(Fault::TooManyChildren { own: names, .. })) => {
+                match names.iter().find(|name| name.starts_with(&node.prefix)) {
+                    Some(name) => node.set_present(name),
+                    None => node.presence = Presence::Absent { rebuild: true },
+                }
+            }
+            (List, _) => node.presence = Presence::Absent { rebuild: true },
+            (Delete, _) => return self.forget(id, ErrorKind::Lost, cx),
         }
-        let next = match (&node.state, response) {
-            (Creating(_), Ok(Reply::Created { sequence, .. })) => {
-                Created(path::join(&node.dir, &format!("{}{sequence:010}", node.prefix)))
-            }
-            (Creating(_), Err(Fault::Refused(error))) => return self.forget(id, error.kind(), cx),
-            (Creating(Some(error)), Err(Fault::NoNode)) => {
-                let failure = error.kind();
-                return self.forget(id, failure, cx);
-            }
-            (Listing | Deleting(_), Err(Fault::Refused(error))) => return self.leave_to_session(id, error, cx),
-            (Listing, Ok(Reply::Children(names)) | Err(Fault::TooManyChildren { own: names, .. })) => {
-                (names.iter().find(|name| name.starts_with(&node.prefix)))
-                    .map_or(Unsent { rebuild: true }, |name| Created(path::join(&node.dir, name)))
-            }
-            (Creating(_), Err(Fault::Throttled)) => Unsent { rebuild: false },
-            (Listing, Err(Fault::Throttled)) => InDoubt,
-            (Deleting(path), Err(Fault::Throttled)) => Created(path.clone()),
-            (Deleting(_), _) => return self.forget(id, ErrorKind::Lost, cx),
-            _ => Unsent { rebuild: true },
-        };
-        self.continue_with(id, next, cx);
+        self.in_flight.remove(&id);
+        self.schedule(id, cx);
     }
 
-    /// The requests that were in flight on this session may or may not have taken effect.
+    /// No response will come to the requests that were in flight on this session.
     pub(super) fn on_disconnect(&mut self, session: SessionId, cx: &mut Context<'_>) {
         for id in self.ids_on(session) {
-            let next = match self.nodes.get(&id).map(|node| &node.state) {
-                Some(EphemeralState::Creating(_) | EphemeralState::Listing) => EphemeralState::InDoubt,
-                Some(EphemeralState::Deleting(path)) => EphemeralState::Created(path.clone()),
-                _ => continue,
-            };
-            self.continue_with(id, next, cx);
+            self.in_flight.remove(&id);
+            self.schedule(id, cx);
         }
     }
 
@@ -236,25 +243,19 @@ impl Ephemerals {
         let Some(node) = self.nodes.get_mut(&id) else { return };
         node.is_released = true;
         let _ = node.status.failure.set(ErrorKind::Lost);
-        let is_left_to_timer = cx.sessions.get(node.session).is_none_or(|session| session.is_hopeless());
-        if is_left_to_timer || matches!(node.state, EphemeralState::Unsent { .. }) {
-            self.forget(id, ErrorKind::Lost, cx);
-        } else {
-            self.due.insert((node.session, id));
-        }
+        self.schedule(id, cx);
     }
 
-    /// Gives a node the state in which its last request has left it.
-    fn continue_with(&mut self, id: EphemeralId, state: EphemeralState, cx: &mut Context<'_>) {
-        let Some(node) = self.nodes.get_mut(&id) else { return };
-        if let EphemeralState::Created(path) = &state {
-            let _ = node.status.path.set(path.clone());
+    /// Makes the node due if it has a request to send, and forgets a released node that needs no delete.
+    fn schedule(&mut self, id: EphemeralId, cx: &mut Context<'_>) {
+        let Some(node) = self.nodes.get(&id) else { return };
+        let is_left_to_timer = cx.sessions.get(node.session).is_none_or(|session| session.is_hopeless());
+        if node.is_released && (is_left_to_timer || matches!(node.presence, Presence::Absent { .. })) {
+            return self.forget(id, ErrorKind::Lost, cx);
         }
-        node.state = state;
-        self.in_flight.remove(&id);
-        self.due.insert((node.session, id));
-        if node.is_released {
-            self.release(id, cx);
+        let has_request = node.is_released || !matches!(node.presence, Presence::Present(_));
+        if has_request && !self.in_flight.contains(&id) {
+            self.due.insert((node.session, id));
         }
     }
 
