@@ -47,7 +47,8 @@ pub(crate) const FEATURES: &[Feature] = features! {
     "`Lock::once_per`: jobs", [10, 1_000], recipes::once_per;
     "Attribute, `schedule`: jobs", [10, 1_000], recipes::attribute_schedule;
     "`Lock::schedule`: jobs", [10, 1_000], recipes::schedule;
-    "`Lock::once`: calls that find the run done", [10, 1_000], recipes::already_done;
+    "`repeat`, from a firing until the last run starts: jobs", [10, 1_000], recipes::repeat;
+    "`Lock::once`: calls that find the run done", [10, 500], recipes::already_done;
     "`watch`, until it shows one more reader: readers", [10, 1_000], recipes::watch;
     "`watch_under`, until its first state: locks", [10, 5_000], recipes::watch_under;
     "`share` among 3 workers, until it is even: shards", [32, 4_096], recipes::shards;

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
+use tokio::sync::mpsc::unbounded_channel;
 use tower::{Layer, ServiceExt, service_fn};
 use zklock_runtime::testing::TestStore;
 use zklock_runtime::{Client, ErrorKind, LockError, ShieldLayer, distributed_lock, keep_locks, shield};
@@ -93,6 +94,30 @@ pub(super) async fn attribute_schedule(input: &Input) -> Result<Duration> {
 
 pub(super) async fn schedule(input: &Input) -> Result<Duration> {
     timed(input.calls(|key| input.lock(key).schedule("0 3 * * MON").zone("Europe/Berlin").run(succeed()))).await
+}
+
+pub(super) async fn repeat(input: &Input) -> Result<Duration> {
+    let client = default_client(&input.address);
+    let (sender, mut receiver) = unbounded_channel();
+    for path in input.paths() {
+        let mut first_run = Some(sender.clone());
+        let body = move || {
+            let sender = first_run.take();
+            async move {
+                let firing = zklock_runtime::current().and_then(|lock| lock.run_number()).expect("a run has a number");
+                let lateness = (UNIX_EPOCH + Duration::from_millis(firing as u64)).elapsed().unwrap_or_default();
+                _ = sender.map(|sender| sender.send(lateness));
+            }
+        };
+        tokio::spawn(client.lock(path).schedule("*/3 * * * * *").zone("UTC").repeat(body));
+    }
+    drop(sender);
+    let mut latest = Duration::ZERO;
+    for _ in 0..input.size {
+        latest = latest.max(receiver.recv().await.context("a job has failed")?);
+    }
+    client.shutdown(PATIENCE).await?;
+    Ok(latest)
 }
 
 pub(super) async fn already_done(input: &Input) -> Result<Duration> {
