@@ -3,6 +3,7 @@
 //! `cargo run --example bank` needs no server. With `ZKLOCK_CONNECT` set, each teller is a process of its own.
 
 use std::error::Error;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -74,7 +75,7 @@ async fn demonstrate() -> Result<()> {
     if server.is_none() {
         println!("\nThe same across processes: scripts/with-zookeeper cargo run --example bank");
     }
-    Ok(fs::remove_dir_all(&account.dir)?)
+    Ok(fs::remove_file(&account.file)?)
 }
 
 /// Withdraws until the account is empty, and gives the sum that it paid out.
@@ -115,28 +116,29 @@ async fn teller_process(id: &str, locked: &str) -> Result<()> {
 #[derive(Clone)]
 struct Account {
     id: u32,
-    dir: PathBuf,
+    file: PathBuf,
 }
 
 impl Account {
     fn at(id: u32) -> Self {
-        Self { id, dir: env::temp_dir().join(format!("zklock-bank-{id}")) }
+        Self { id, file: env::temp_dir().join(format!("zklock-bank-{id}")) }
     }
 
     fn open(id: u32) -> Result<Self> {
         let account = Self::at(id);
-        fs::create_dir_all(&account.dir)?;
+        // An interrupted run may have left the file.
+        let _ = fs::remove_file(&account.file);
+        fs::File::create_new(&account.file)?;
         Ok(account)
     }
 
     fn balance(&self) -> Result<u64> {
-        Ok(fs::read_to_string(self.dir.join("balance"))?.parse()?)
+        let [balance] = fs::read(&self.file)?[..] else { return Err("the account's file is damaged".into()) };
+        Ok(balance.into())
     }
 
-    /// Through a rename, so that no reader sees half a number.
+    /// The balance is one byte, which is overwritten in place, so that no reader sees half a number.
     fn set_balance(&self, balance: u64) -> Result<()> {
-        let draft = self.dir.join(process::id().to_string());
-        fs::write(&draft, balance.to_string())?;
-        Ok(fs::rename(draft, self.dir.join("balance"))?)
+        Ok(fs::File::options().write(true).open(&self.file)?.write_all(&[balance.try_into()?])?)
     }
 }
