@@ -1,8 +1,5 @@
 //! The `zklock` command: runs a program under a lock, and shows who holds and who waits.
 
-#[cfg(not(unix))]
-compile_error!("the zklock command needs Unix process groups and signals");
-
 mod arguments;
 mod break_lock;
 mod check;
