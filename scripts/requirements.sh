@@ -5,6 +5,9 @@ readonly DEBIAN_JARS=/usr/share/java
 readonly JDK_BIN=${JAVA_HOME:+$JAVA_HOME/bin/}
 # shellcheck disable=SC2034 # for the scripts that source this
 readonly TEST_NEEDS=(cc javac zookeeper curator kazoo kdc kadmin gssapi libclang postgres redis-server faketime flock setsid unshare timeout)
+# What `scripts/test --quick` builds. It needs only Rust, on any system.
+# shellcheck disable=SC2034 # for the scripts that source this
+readonly QUICK_PACKAGES=(-p zklock-cron -p zklock-macros -p zklock-runtime -p zklock-tests --no-default-features)
 
 say() {
     printf '%s: %s\n' "${0##*/}" "$*" >&2

@@ -30,6 +30,7 @@ mod notices;
 mod observer;
 mod peer;
 mod port;
+#[cfg(unix)]
 mod postgres;
 mod process;
 mod proxy;
@@ -52,8 +53,10 @@ pub use notices::store_notice;
 pub use observer::{Observer, unique_path};
 pub use peer::{Curator, CuratorBuilder, CuratorState, Kazoo, PeerLock, Pending, Zklock};
 pub use port::Port;
+#[cfg(unix)]
 pub use postgres::Postgres;
 pub use proxy::Proxy;
+#[cfg(unix)]
 pub use rustix::process::Signal;
 pub use server::{Server, ServerBuilder};
 pub use skew::command_with_skewed_clock;

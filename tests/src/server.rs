@@ -8,7 +8,6 @@ use std::process::Stdio;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use rustix::process::Signal;
 use tokio::sync::OnceCell;
 
 use crate::four_letter::{self, Mode, Stats};
@@ -85,7 +84,7 @@ impl ServerBuilder {
 /// A real ZooKeeper server on 127.0.0.1, with temporary data. It stops on drop, or with the test process.
 #[derive(Debug)]
 pub struct Server {
-    process: Mutex<Option<Process>>,
+    pub(crate) process: Mutex<Option<Process>>,
     port: Port,
     secure_port: Option<Port>,
     scratch: Scratch,
@@ -148,16 +147,6 @@ impl Server {
     pub fn wipe(&self) {
         self.kill();
         fs::remove_dir_all(self.file("version-2")).expect("cannot delete the server's data");
-    }
-
-    /// Stops every thread of the server. Its connections stay open.
-    pub fn freeze(&self) {
-        self.process.lock().unwrap().as_mut().expect("the server was killed").freeze();
-    }
-
-    /// Ends a [`freeze`](Self::freeze).
-    pub fn thaw(&self) {
-        self.process.lock().unwrap().as_mut().expect("the server was killed").signal(Signal::CONT);
     }
 
     /// Raises the number of the next sequential child of `path`, which must exist. This restarts the server.

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::process::{ChildStdin, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use rustix::process::Signal;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::process::{Process, Scratch, log_tail};
@@ -15,7 +14,7 @@ use crate::wait::{PATIENCE, retry};
 #[derive(Debug)]
 pub struct Worker {
     name: String,
-    process: Process,
+    pub(crate) process: Process,
     stdin: Option<ChildStdin>,
     lines: UnboundedReceiver<String>,
     scratch: Scratch,
@@ -114,21 +113,6 @@ impl Worker {
     /// Whether it has not ended. A frozen process counts as running.
     pub fn is_running(&mut self) -> bool {
         self.process.exit_status().is_none()
-    }
-
-    /// Sends a signal to the process alone.
-    pub fn signal(&mut self, signal: Signal) {
-        self.process.signal(signal);
-    }
-
-    /// Stops every thread, as a long pause would.
-    pub fn freeze(&mut self) {
-        self.process.freeze();
-    }
-
-    /// Ends a [`freeze`](Self::freeze).
-    pub fn thaw(&mut self) {
-        self.process.signal(Signal::CONT);
     }
 
     /// Kills it, as a crash would, and returns once it is gone.

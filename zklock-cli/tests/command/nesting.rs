@@ -1,6 +1,6 @@
 //! `zklock run` inside another one.
 
-use zklock_tests::{Worker, eventually};
+use zklock_tests::Worker;
 
 use crate::site::{Site, ZKLOCK, finish};
 
@@ -42,7 +42,7 @@ async fn a_daemon_of_the_job_waits_for_the_lock_like_anybody_else() {
     let site = Site::new().await;
     let script = r#"setsid "$0" run /a --timeout 60s -- echo ran & read line"#;
     let mut outer = Worker::spawn(site.zklock("run /a -- sh -c").args([script, ZKLOCK]));
-    eventually("the daemon waits", || async { outer.stderr().contains("waiting for /a") }).await;
+    zklock_tests::eventually("the daemon waits", || async { outer.stderr().contains("waiting for /a") }).await;
     outer.send("");
     outer.expect("ran").await;
 }
