@@ -4,7 +4,6 @@
 //! engine a claim, and waits for its grant. A semaphore takes two claims, as in Curator: callers line up at its *gate*,
 //! which is a mutex, and only the first of them waits for a permit.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,6 +13,7 @@ use std::task::Poll;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 
+use super::ahead::ClaimsAhead;
 use super::context::Context;
 use super::errors::gave_up;
 use super::frame::{Frame, Frames, HeldPath, reason_to_stop, until_changes_show};
@@ -113,8 +113,7 @@ struct Wanted {
 
 /// A call that is taking its paths. Dropping it gives up all that it has got, in the order of these fields.
 struct Attempt {
-    /// Claims that were made before their turn, so that a free list or permit takes one round trip.
-    ahead: VecDeque<Ticket>,
+    ahead: ClaimsAhead,
     /// How many claims to make ahead. After a wait it starts again from none, and grows by one with each grant, so a list
     /// of busy paths wastes at most two claims for each path.
     most_ahead: usize,
@@ -150,7 +149,7 @@ impl Attempt {
             Purpose::Body | Purpose::Guard => Arc::default(),
         };
         Self {
-            ahead: VecDeque::new(),
+            ahead: ClaimsAhead::default(),
             most_ahead: usize::MAX,
             taken: Vec::new(),
             holds: Vec::new(),
@@ -259,7 +258,7 @@ impl Attempt {
                     if error.kind() == ErrorKind::Shutdown && !has_begun_work && self.context.has_begun_work() => {}
                 Err(error) => return Err(error),
             }
-            self.ahead.clear();
+            self.ahead = ClaimsAhead::default();
         };
         let (path, kind, claim) = (self.next_path().clone(), self.options.kind, ticket.claim.clone());
         let held = HeldPath { path, kind, token, claim, node_kind: kind, turn_among: None, reentries: OnceLock::new() };
@@ -287,9 +286,7 @@ impl Attempt {
         // A call that makes claims ahead is told when it has somebody in its way. Until then it waits for the server.
         self.wait_for(claim.until(|claim| claim.outcome().is_some() || claim.must_wait()), obstacle).await?;
         if claim.must_wait() {
-            // Waiting on several paths at once could deadlock with anybody who takes them one by one.
-            self.ahead.clear();
-            self.most_ahead = 0;
+            (self.ahead, self.most_ahead) = (ClaimsAhead::default(), 0);
             self.watch_taken_nodes();
             self.wait_for(claim.until(|claim| claim.outcome().is_some()), obstacle).await?;
         }
@@ -338,7 +335,7 @@ impl Attempt {
     /// The claim in the next path's directory at this position. It is made now, with those that follow it, unless it was
     /// made ahead.
     fn next_claim(&mut self, position: usize) -> Ticket {
-        if let Some(ticket) = self.ahead.pop_front() {
+        if let Some(ticket) = self.ahead.take_next() {
             return ticket;
         }
         let directories = self.directories();
@@ -347,12 +344,8 @@ impl Attempt {
         let most_ahead = if self.wait() == Wait::TRY { 0 } else { self.most_ahead };
         let paths = self.wanted[self.taken.len()..].iter().take_while(|wanted| wanted.held_by.is_none());
         let following = paths.flat_map(|wanted| directories.iter().map(|directory| (&wanted.path, *directory)));
-        for (path, directory) in following.skip(position + 1).take(most_ahead) {
-            if self.ahead.back().unwrap_or(&ticket).claim.must_wait() {
-                break;
-            }
-            self.ahead.push_back(self.claim(path, directory));
-        }
+        let following = following.skip(position + 1).take(most_ahead);
+        self.ahead = ClaimsAhead::new(&ticket, following.map(|(path, directory)| self.claim(path, directory)));
         ticket
     }
 

@@ -11,6 +11,7 @@
 //! | [`guard`] | [`Guard`] and [`Hold`], which keep the locks |
 //! | [`frame`] | [`Frame`] and [`HeldPath`], which describe the locks and keep nothing |
 //! | [`context`] | The thread-local, and the hooks through which a recipe takes part in a call |
+//! | [`ahead`] | How a list of free paths takes one round trip |
 //! | [`siblings`] | How re-entries on one path take turns |
 //! | [`deadline`] | How a wait ends on time even if nobody polls it |
 //! | [`errors`] | What a call says when it gives up |
@@ -19,6 +20,7 @@
 //! under a mutex here. That includes any call into the engine, which wakes tasks and logs.
 
 mod acquire;
+mod ahead;
 mod context;
 mod deadline;
 mod errors;
