@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::TryFutureExt;
 use futures_util::future::{Either, ready};
 
-use crate::call::{Context, Finished, Frame, Guard, HeldPath, Progress, until_changes_show};
+use crate::call::{Context, Finished, Frame, Guard, HeldPath, Progress, recheck_on_change};
 use crate::error::{ErrorKind, LockError};
 use crate::names::FencingToken;
 
@@ -106,7 +106,7 @@ impl HeldLock {
     /// # }
     /// ```
     pub async fn lost(&self) {
-        until_changes_show(self.frame.chain().cloned().collect(), |_| (!self.is_held()).then_some(())).await;
+        recheck_on_change(self.frame.chain().cloned().collect(), |_| (!self.is_held()).then_some(())).await;
     }
 
     /// Completes when somebody has asked for the lock back. Whether to let go is up to the holder. Cancel safe.

@@ -12,6 +12,7 @@ use zklock_tests::{BRIEFLY, enqueue, kind};
 use crate::store::{OnDrop, Room, Store};
 
 on_both_stores!(
+    an_async_body_inside_a_blocking_one_stops_at_the_loss_of_its_lock,
     threads_without_a_runtime_exclude_each_other_and_async_callers,
     nested_blocking_calls_reenter_and_other_threads_do_not,
     a_blocking_wait_ends_at_its_deadline_and_leaves_no_node,
@@ -254,4 +255,15 @@ async fn a_closure_of_a_holder_that_has_overrun_and_ended_gives_lost_while_the_p
     let outcome = refused.await;
     pool.shutdown_background();
     assert_eq!(kind(outcome), ErrorKind::Lost);
+}
+
+async fn an_async_body_inside_a_blocking_one_stops_at_the_loss_of_its_lock(store: &Store) {
+    let (outer, inner) = (store.ours(), store.client.lock(store.below("inner")).lock_delay(Duration::ZERO));
+    let ((started, has_started), (stopped, has_stopped)) = (oneshot::channel(), oneshot::channel());
+    let runtime = tokio::runtime::Handle::current();
+    let endless = async { started.send(()).map(|()| std::future::pending::<()>()).unwrap().await };
+    std::thread::spawn(move || outer.run_blocking(|| stopped.send(runtime.block_on(inner.run(endless))).unwrap()));
+    has_started.await.unwrap();
+    store.lose(&store.path).await;
+    assert_eq!(kind(has_stopped.await.unwrap()), ErrorKind::Lost);
 }

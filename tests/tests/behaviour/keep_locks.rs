@@ -3,12 +3,13 @@
 use std::future::pending;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::{Barrier, oneshot};
 use zklock_runtime::{ErrorKind, FencingToken, Lock, LockError, current, keep_locks, shield};
 use zklock_tests::{UNTIL_ANSWERED, kind};
 
-use crate::store::{OnDrop, Room, Store};
+use crate::store::{OnDrop, Room, Running, Store};
 
 on_both_stores!(
     locks_last_until_the_end_and_a_second_call_reenters,
@@ -28,6 +29,10 @@ on_both_stores!(
     a_task_that_is_still_waiting_does_not_prolong_the_locks,
     a_lock_that_is_granted_after_its_end_is_not_kept,
     a_refused_upgrade_names_it,
+    a_shield_inside_it_takes_the_kept_locks_along,
+    a_scope_from_one_that_has_ended_joins_the_next,
+    a_kept_list_is_reentered_inside_a_call_on_one_of_its_paths,
+    a_body_that_is_cut_short_inside_it_ends_the_batch,
     a_run_is_not_marked_before_the_commit,
     a_cycle_through_a_guards_scope_inside_it_is_ended,
 );
@@ -302,4 +307,54 @@ async fn a_cycle_through_a_guards_scope_inside_it_is_ended(store: &Store) {
         transaction(store.rival.lock(&paths[1]), store.rival.lock(&paths[0])),
     );
     assert_ne!(ours.is_ok(), theirs.is_ok());
+}
+
+async fn a_shield_inside_it_takes_the_kept_locks_along(store: &Store) {
+    let (lock, (committing, is_committing)) = (store.ours().lock_delay(Duration::ZERO), oneshot::channel());
+    let (go, may_go) = oneshot::channel::<()>();
+    let request = tokio::spawn(keep_locks(shield(async move {
+        committing.send(token(&lock).await).unwrap();
+        let _ = may_go.await;
+    })));
+    let kept = is_committing.await.unwrap();
+    request.abort();
+    assert!(request.await.is_err());
+    assert_eq!(kind(store.theirs().timeout(UNTIL_ANSWERED).acquire().await), ErrorKind::Timeout);
+    drop(go);
+    assert!(token(&store.theirs()).await > kept);
+}
+
+async fn a_scope_from_one_that_has_ended_joins_the_next(store: &Store) {
+    let leader = Running::under(store.client.lock(store.below("leader"))).await;
+    let mut scoped = None;
+    keep_locks(async { scoped = Some(leader.lock.scope(store.ours().run(async {}))) }).await.unwrap();
+    let kept = keep_locks(async {
+        scoped.unwrap().await.unwrap().unwrap();
+        is_busy(store, &store.path).await
+    });
+    assert!(kept.await.unwrap());
+    leader.finish().await.unwrap();
+}
+
+async fn a_kept_list_is_reentered_inside_a_call_on_one_of_its_paths(store: &Store) {
+    let list = store.client.lock_all([store.below("a"), store.below("b")]).timeout(UNTIL_ANSWERED);
+    let kept = keep_locks(async {
+        token(&list).await;
+        store.client.lock(store.below("a")).run(list.run(async {})).await
+    });
+    kept.await.unwrap().unwrap().unwrap();
+}
+
+async fn a_body_that_is_cut_short_inside_it_ends_the_batch(store: &Store) {
+    let lock = store.ours().batched().lock_delay(Duration::ZERO);
+    let mut next = Box::pin(token(&lock));
+    let kept = keep_locks(async {
+        let first = token(&lock).await;
+        assert!(lock.run(pending::<()>()).now_or_never().is_none());
+        // Another thread is outside the `keep_locks`.
+        assert!(std::thread::scope(|threads| threads.spawn(|| next.as_mut().now_or_never()).join().unwrap()).is_none());
+        first
+    });
+    let first = kept.await.unwrap();
+    assert!(next.await > first);
 }

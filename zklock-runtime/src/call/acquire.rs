@@ -16,7 +16,7 @@ use futures_util::future::{Either, select};
 use super::ahead::ClaimsAhead;
 use super::context::Context;
 use super::errors::gave_up;
-use super::frame::{Frame, Frames, HeldPath, reason_to_stop, until_changes_show};
+use super::frame::{Frame, Frames, HeldPath, reason_to_stop, recheck_on_change};
 use super::guard::{Guard, Hold, PathHold};
 use super::options::{Options, Purpose};
 use super::siblings::Siblings;
@@ -38,17 +38,24 @@ pub(crate) fn acquire(options: Options) -> Boxed<'static, Result<Guard, LockErro
         let context = Context::current();
         let guard = match context.open_owner() {
             Some(owner) => owner.acquire(options, context).await?,
-            None => take(options, context, Vec::new()).await?,
+            None => acquire_directly(options, context, Vec::new()).await?,
         };
         if let Some(request) = Context::current().request {
-            request.on_grant(guard.frame());
+            request.note_grant(guard.frame());
         }
         Ok(guard)
     }))
 }
 
-/// Takes the paths of `options`. It re-enters those that are held by one of `lent`, or else by the chain of `context`.
-pub(crate) async fn take(options: Options, context: Context, lent: Vec<Arc<Hold>>) -> Result<Guard, LockError> {
+/// A hold, and the position of one path among its frame's paths.
+type HeldBy = (Arc<Hold>, usize);
+
+/// Takes the paths of `options`, whatever owner is around. It re-enters those that are `lent` or held by the chain.
+pub(crate) async fn acquire_directly(
+    options: Options,
+    context: Context,
+    lent: Vec<HeldBy>,
+) -> Result<Guard, LockError> {
     let client = options.client()?;
     let engine = client.engine.clone();
     let began = options.began.unwrap_or_else(|| engine.clock.now());
@@ -107,8 +114,8 @@ pub(crate) struct Waiting<'a> {
 /// One of a call's paths.
 struct Wanted {
     path: Arc<str>,
-    /// The innermost call that holds it already, and its position among that call's paths.
-    held_by: Option<(Arc<Hold>, usize)>,
+    /// The innermost call that holds it already.
+    held_by: Option<HeldBy>,
 }
 
 /// A call that is taking its paths. Dropping it gives up all that it has got, in the order of these fields.
@@ -137,11 +144,14 @@ struct Attempt {
 }
 
 impl Attempt {
-    fn new(client: Arc<Handle>, options: Options, context: Context, lent: Vec<Arc<Hold>>, began: Moment) -> Self {
+    fn new(client: Arc<Handle>, options: Options, context: Context, lent: Vec<HeldBy>, began: Moment) -> Self {
         let outer_holds = Hold::of(&context.frames);
         let mut wanted: Vec<_> =
             options.sorted_paths().into_iter().map(|path| Wanted { path, held_by: None }).collect();
-        for hold in lent.iter().chain(&outer_holds).filter(|hold| hold.frame.client.is(&client)) {
+        for (hold, position) in &lent {
+            note_path(hold, *position, &mut wanted);
+        }
+        for hold in outer_holds.iter().filter(|hold| hold.frame.client.is(&client)) {
             note_paths_of(hold, &mut wanted);
         }
         let loss_flag = match &options.purpose {
@@ -180,12 +190,12 @@ impl Attempt {
     fn run(mut self: Box<Self>) -> Boxed<'static, Result<Guard, LockError>> {
         Box::pin(async move {
             // The call gives up if a body around it has to stop. A blocking body cannot be dropped, and would keep its locks.
-            let stopped = until_changes_show(self.context.frames.to_vec(), |frames| reason_to_stop(frames));
+            let stopped = recheck_on_change(self.context.frames.to_vec(), |frames| reason_to_stop(frames));
             race(pin!(self.take_all_paths()), pin!(stopped.map(Err))).await?;
 
             let Self { client, options, context, taken, holds, outer_holds: _until_the_guard_has_them, .. } = *self;
             let outer = match &options.purpose {
-                Purpose::Guard if taken.iter().all(|held| held.turn_among.is_none()) => Frames::default(),
+                Purpose::Guard if taken.iter().all(|held| !held.is_reentry()) => Frames::default(),
                 Purpose::Body | Purpose::Guard => context.frames,
                 Purpose::Owner { outer, .. } => outer.clone(),
             };
@@ -209,7 +219,7 @@ impl Attempt {
             let now = self.client.engine.clock.now();
             match self.taken.iter().find_map(|held| Some((held, held.loss(now)?))) {
                 None => return Ok(()),
-                Some((lost, error)) if lost.turn_among.is_some() => return Err(error),
+                Some((lost, error)) if lost.is_reentry() => return Err(error),
                 // No body has relied on the lost node yet, so the call can queue again, from the first path on.
                 Some(_) => (self.taken, self.holds, self.watched_holds) = Default::default(),
             }
@@ -384,17 +394,17 @@ impl Attempt {
 
 /// Notes which of the `wanted` paths `hold` has, unless a call further in has them too. It walks the shorter of the lists.
 fn note_paths_of(hold: &Arc<Hold>, wanted: &mut [Wanted]) {
-    let held = &hold.frame.paths;
-    if wanted.len() <= held.len() {
-        for wanted in wanted.iter_mut().filter(|wanted| wanted.held_by.is_none()) {
-            wanted.held_by = hold.frame.position(&wanted.path).map(|position| (hold.clone(), position));
-        }
-        return;
+    if hold.frame.paths.len() < wanted.len() {
+        return (0..hold.frame.paths.len()).for_each(|position| note_path(hold, position, wanted));
     }
-    for (position, held) in held.iter().enumerate() {
-        count_step();
-        if let Ok(index) = wanted.binary_search_by(|wanted| wanted.path.cmp(&held.path)) {
-            wanted[index].held_by.get_or_insert((hold.clone(), position));
-        }
+    for wanted in wanted.iter_mut().filter(|wanted| wanted.held_by.is_none()) {
+        wanted.held_by = hold.frame.position(&wanted.path).map(|position| (hold.clone(), position));
+    }
+}
+
+fn note_path(hold: &Arc<Hold>, position: usize, wanted: &mut [Wanted]) {
+    count_step();
+    if let Ok(index) = wanted.binary_search_by(|wanted| wanted.path.cmp(&hold.frame.paths[position].path)) {
+        wanted[index].held_by.get_or_insert((hold.clone(), position));
     }
 }

@@ -18,11 +18,13 @@ pub(crate) struct Context {
     pub(crate) frames: Frames,
     pub(crate) owner: Option<Arc<dyn GuardOwner>>,
     pub(crate) request: Option<Arc<dyn Request>>,
+    /// Whether a blocking call is around. Nothing can drop its body, so the bodies inside have to stop by themselves.
+    pub(crate) is_blocking: bool,
 }
 
 /// Takes the locks of the calls inside it for itself, so that they outlast those calls.
 pub(crate) trait GuardOwner: Any + Send + Sync {
-    /// Stands in for [`take`](super::take).
+    /// Stands in for [`acquire_directly`](super::acquire_directly).
     fn acquire(self: Arc<Self>, options: Options, context: Context) -> Boxed<'static, Result<Guard, LockError>>;
 
     /// False once it has released its locks. A task that outlives it takes its locks in the ordinary way.
@@ -36,7 +38,8 @@ pub(crate) trait GuardOwner: Any + Send + Sync {
 
 /// Work that has to run to its end once a call inside it has been granted a lock.
 pub(crate) trait Request: Send + Sync {
-    fn on_grant(&self, frame: &Arc<Frame>);
+    /// A call inside has been granted, or a scoped future has started there.
+    fn note_grant(&self, frame: &Arc<Frame>);
 
     fn has_begun(&self) -> bool;
 

@@ -39,6 +39,10 @@ pub(crate) struct HeldPath {
 }
 
 impl HeldPath {
+    pub(crate) fn is_reentry(&self) -> bool {
+        self.turn_among.is_some()
+    }
+
     /// The `Lost` error, if the lock on this path is no longer held.
     pub(crate) fn loss(&self, now: Moment) -> Option<LockError> {
         count_step();
@@ -126,7 +130,7 @@ impl Frame {
 
     /// The paths for which this call has a node of its own.
     pub(crate) fn own_nodes(&self) -> impl Iterator<Item = &HeldPath> {
-        self.paths.iter().filter(|held| held.turn_among.is_none())
+        self.paths.iter().filter(|held| !held.is_reentry())
     }
 
     /// Whether the locks have been released, or are just about to be.
@@ -200,7 +204,7 @@ pub(crate) fn reason_to_stop<'a>(frames: impl IntoIterator<Item = &'a Arc<Frame>
 }
 
 /// Waits until `look` finds something. It looks again after each loss, overrun or release among `frames`.
-pub(crate) async fn until_changes_show<T>(frames: Vec<Arc<Frame>>, look: impl Fn(&[Arc<Frame>]) -> Option<T>) -> T {
+pub(crate) async fn recheck_on_change<T>(frames: Vec<Arc<Frame>>, look: impl Fn(&[Arc<Frame>]) -> Option<T>) -> T {
     loop {
         let changes: Vec<_> = frames.iter().map(|frame| Box::pin(frame.next_change())).collect();
         match look(&frames) {

@@ -36,13 +36,15 @@ impl Drop for Hold {
         self.frame.changed.notify_waiters();
         let (is_unfinished, delay_end) = (self.frame.is_unfinished(), self.frame.delay_end());
         for path in self.paths.drain(..) {
-            match (path, delay_end) {
-                (PathHold::Node(mut ticket), _) => ticket.release(is_unfinished, delay_end),
-                (PathHold::Reentry(turn, reentered), Some(end)) => {
+            match path {
+                PathHold::Node(mut ticket) => ticket.release(is_unfinished, delay_end),
+                // What has been re-entered may have been lent, and is then in no guard's chain.
+                PathHold::Reentry(turn, reentered) if is_unfinished => {
+                    let end = delay_end.unwrap_or_default();
                     reentered.frame.note_unfinished(end.since(self.frame.now()));
                     turn.delay_successors(end);
                 }
-                (PathHold::Reentry(..), None) => {}
+                PathHold::Reentry(..) => {}
             }
         }
     }
@@ -98,9 +100,9 @@ impl Guard {
         }
     }
 
-    /// A share in the chain of `frame`, and in the chain that is running. `None` if `frame` has ended.
+    /// A share in the chain of `frame`, and in the chain that is running. `None` if the former has ended.
     pub(crate) fn scope(frame: &Arc<Frame>) -> Option<Self> {
-        let _hold = frame.hold.upgrade()?;
+        let _holds = frame.chain().map(|frame| frame.hold.upgrade()).collect::<Option<Vec<_>>>()?;
         let caller = Context::current();
         let mut guard = Self::share(joined(frame.chain(), &caller.frames));
         guard.lock_delay = guard.lock_delay.max(frame.options.lock_delay(&frame.client));

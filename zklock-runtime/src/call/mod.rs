@@ -17,7 +17,7 @@
 //! | [`errors`] | What a call says when it gives up |
 //!
 //! A call costs time in proportion to its depth, but not to the length of a list further out. No application code runs
-//! under a mutex here. That includes any call into the engine, which wakes tasks and logs.
+//! under a blocking mutex here. That includes any call into the engine, which wakes tasks and logs.
 
 mod acquire;
 mod ahead;
@@ -34,10 +34,10 @@ mod tests;
 
 use std::pin::Pin;
 
-pub(crate) use self::acquire::{Obstacle, Waiting, acquire, take};
+pub(crate) use self::acquire::{Obstacle, Waiting, acquire, acquire_directly};
 pub(crate) use self::context::{Context, GuardOwner, Hooks, Request};
 pub(crate) use self::errors::timeout;
-pub(crate) use self::frame::{Frame, Frames, HeldPath, joined, reason_to_stop, until_changes_show};
+pub(crate) use self::frame::{Frame, Frames, HeldPath, joined, reason_to_stop, recheck_on_change};
 pub(crate) use self::guard::{Guard, Hold, Progress};
 pub use self::options::OnLost;
 pub(crate) use self::options::{Options, Purpose, Reentry};

@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 use super::Boxed;
 use super::acquire::acquire;
 use super::context::Context;
-use super::frame::{Frame, reason_to_stop, until_changes_show};
+use super::frame::{Frame, reason_to_stop, recheck_on_change};
 use super::guard::{Guard, Progress};
 use super::options::Options;
 use crate::error::LockError;
@@ -110,7 +110,8 @@ impl Running {
         let poller = Context::current();
         let watched = self.frames_to_watch(&poller);
         self.before_poll(watched, &poller)?;
-        let context = Context { frames: self.guard.frames.clone(), owner: self.guard.owner.clone(), request: None };
+        let context =
+            Context { frames: self.guard.frames.clone(), owner: self.guard.owner.clone(), request: None, ..poller };
         match context.enter(|| body.poll(cx)) {
             Poll::Pending => self.suspend(watched, cx).map(Err),
             Poll::Ready(value) => {
@@ -123,10 +124,11 @@ impl Running {
 
     /// How many of the guard's first frames have to be checked around each poll.
     ///
-    /// A body that its caller polls leaves the outer frames to that caller, with which it would be dropped.
+    /// A body leaves the outer frames to the body that has made its call, if that one polls it and can be dropped with it.
+    /// The poller is that body if it has the very list of frames that the call began in.
     fn frames_to_watch(&self, poller: &Context) -> usize {
         let is_polled_by_caller = self.guard.is_of_its_call && Arc::ptr_eq(&self.guard.frame().outer, &poller.frames);
-        if is_polled_by_caller { 1 } else { self.guard.frames.len() }
+        if is_polled_by_caller && !poller.is_blocking { 1 } else { self.guard.frames.len() }
     }
 
     fn before_poll(&mut self, watched: usize, poller: &Context) -> Result<(), LockError> {
@@ -140,9 +142,9 @@ impl Running {
             self.check(&self.guard.frames)?;
         }
         if self.guard.progress == Progress::NotStarted {
-            self.guard.owner = self.guard.owner.take().or_else(|| poller.owner.clone());
+            self.guard.owner = self.guard.owner.take().filter(|owner| owner.is_open()).or_else(|| poller.owner.clone());
             if let (Some(request), Some(frame)) = (&poller.request, self.guard.frames.first()) {
-                request.on_grant(frame);
+                request.note_grant(frame);
             }
         }
         self.guard.progress = Progress::Polling;
@@ -158,7 +160,7 @@ impl Running {
         self.stop.take_if(|(count, _)| *count != watched);
         let (_, stop) = self.stop.get_or_insert_with(|| {
             let frames = self.guard.frames[..watched].to_vec();
-            (watched, Box::pin(until_changes_show(frames, |frames| reason_to_stop(frames))))
+            (watched, Box::pin(recheck_on_change(frames, |frames| reason_to_stop(frames))))
         });
         stop.poll_unpin(cx).map(|error| error.with_body_started(true))
     }

@@ -156,16 +156,17 @@ fn nested_shields_that_wait_cost_their_depth_squared() {
         };
         lock.run_to_completion(body).map(Result::unwrap).boxed()
     }
-    let [small, large] = [30, 300].map(|depth| {
-        on_stack_of(512 << 20, || {
-            tokio::runtime::Builder::new_current_thread()
-                .build()
-                .unwrap()
-                .block_on(descend(client().lock("/a"), depth));
-            STEPS.get()
-        })
-    });
-    assert!(large <= 150 * small, "{small} steps, and {large} at ten times the depth");
+    for keeps_locks in [false, true] {
+        let [small, large] = [30, 300].map(|depth| {
+            on_stack_of(512 << 20, || {
+                let calls = descend(client().lock("/a"), depth);
+                let calls = if keeps_locks { crate::keep_locks(calls).map(Result::unwrap).boxed() } else { calls };
+                tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(calls);
+                STEPS.get()
+            })
+        });
+        assert!(large <= 150 * small, "{small} steps, and {large} at ten times the depth");
+    }
 }
 
 #[test]

@@ -6,13 +6,13 @@ use std::panic::{catch_unwind, resume_unwind};
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{self, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
 use tokio::runtime::Handle;
 use tracing::Span;
 
-use crate::call::{Finished, Frame, Guard, until_changes_show};
+use crate::call::{Context, Finished, Frame, Guard, recheck_on_change};
 use crate::engine::clock::OwnTimer;
 use crate::error::{ErrorKind, LockError};
 use crate::held::{HeldLock, LockGuard};
@@ -160,7 +160,7 @@ impl<F> QueuedClosure<F> {
 
     /// Frees the locks as soon as the closure can no longer begin. The pool may be full of callers that wait for them.
     async fn withdraw_after_loss(self: Arc<Self>) -> Option<LockError> {
-        until_changes_show(self.frame.chain().cloned().collect(), |_| self.frame.reason_not_held()).await;
+        recheck_on_change(self.frame.chain().cloned().collect(), |_| self.frame.reason_not_held()).await;
         self.take()?.err()
     }
 }
@@ -188,7 +188,8 @@ pub(crate) fn block_on<T>(call: impl Future<Output = Result<T, LockError>>) -> R
     let _own_timer = OwnTimer::for_this_thread();
     let mut call = pin!(call);
     loop {
-        if let Poll::Ready(outcome) = call.as_mut().poll(&mut Context::from_waker(&waker)) {
+        let context = Context { is_blocking: true, ..Context::current() };
+        if let Poll::Ready(outcome) = context.enter(|| call.as_mut().poll(&mut task::Context::from_waker(&waker))) {
             return outcome;
         }
         while !wakeup.is_due.swap(false, Ordering::Acquire) {

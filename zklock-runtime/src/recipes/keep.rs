@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
@@ -15,8 +15,8 @@ use futures_util::FutureExt;
 use tokio::sync::Notify;
 
 use crate::call::{
-    Boxed, Context, Frame, Frames, Guard, GuardOwner, Hold, OnLost, Options, Progress, Purpose, Reentry, joined,
-    reason_to_stop, take, timeout, until_changes_show,
+    Boxed, Context, Frame, Frames, Guard, GuardOwner, Hold, OnLost, Options, Progress, Purpose, Reentry,
+    acquire_directly, joined, reason_to_stop, recheck_on_change, timeout,
 };
 use crate::engine::Handle;
 use crate::error::{ErrorKind, LockError};
@@ -73,32 +73,18 @@ use crate::time::Wait;
 /// }
 /// ```
 pub fn keep_locks<F: Future>(future: F) -> impl Future<Output = Result<F::Output, LockError>> {
-    run_and_keep(Box::pin(future))
-}
-
-async fn run_and_keep<F: Future>(future: Pin<Box<F>>) -> Result<F::Output, LockError> {
-    let mut keeping = Keeping::begin();
-    // As a later local, the future is dropped before the locks.
-    let mut future = future;
-    let keeper = keeping.keeper.clone();
-    let mut stopped = pin!(keeper.until_stopped());
-    poll_fn(|cx| {
-        keeping.check()?;
-        keeping.progress = Progress::Polling;
-        let context = Context { frames: keeping.frames.clone(), owner: Some(keeper.clone()), ..Context::current() };
-        let polled = context.enter(|| future.poll_unpin(cx));
-        keeping.progress = if polled.is_ready() { Progress::Returned } else { Progress::Suspended };
-        keeping.check()?;
-        match polled {
-            Poll::Ready(value) => Poll::Ready(Ok(value)),
-            Poll::Pending => stopped.poll_unpin(cx).map(|error| Err(error.with_body_started(true))),
-        }
-    })
-    .await
+    let future = Box::pin(future);
+    async {
+        let context = Context::current();
+        Keeping::inside(&context)
+            .unwrap_or_else(|| Keeping::new(Keeper::new(context.frames.clone()), &context))
+            .run(future)
+            .await
+    }
 }
 
 /// One running `keep_locks`. One inside another shares that one's keeper.
-struct Keeping {
+pub(super) struct Keeping {
     keeper: Arc<Keeper>,
     progress: Progress,
     /// The chain in which the future began. It stays in that chain on any task.
@@ -107,15 +93,40 @@ struct Keeping {
 }
 
 impl Keeping {
-    fn begin() -> Self {
-        let Context { frames, owner, .. } = Context::current();
-        let around = owner.and_then(|owner| Arc::downcast::<Keeper>(owner).ok());
-        let keeper = around.filter(|keeper| keeper.add_user()).unwrap_or_else(|| Keeper::new(frames.clone()));
+    fn new(keeper: Arc<Keeper>, context: &Context) -> Self {
+        let frames = keeper.around(&context.frames);
         Self { keeper, progress: Progress::NotStarted, _holds: Hold::of(&frames), frames }
     }
 
+    /// Joins the `keep_locks` of `context`, if there is one that has not ended.
+    pub(super) fn inside(context: &Context) -> Option<Self> {
+        let keeper = Arc::downcast::<Keeper>(context.owner.clone()?).ok()?;
+        keeper.add_user().then(|| Self::new(keeper, context))
+    }
+
+    /// As the later parameter, the future is dropped before the locks.
+    pub(super) async fn run<F: Future + Unpin>(mut self, mut future: F) -> Result<F::Output, LockError> {
+        let keeper = self.keeper.clone();
+        let kept_lock_is_lost = pin!(until(&keeper.loss_flag.raised, || keeper.loss()));
+        let chain_has_to_stop = pin!(recheck_on_change(self.frames.to_vec(), |frames| reason_to_stop(frames)));
+        let mut stopped = pin!(race(kept_lock_is_lost, chain_has_to_stop));
+        poll_fn(|cx| {
+            self.check()?;
+            self.progress = Progress::Polling;
+            let context = Context { frames: self.frames.clone(), owner: Some(keeper.clone()), ..Context::current() };
+            let polled = context.enter(|| future.poll_unpin(cx));
+            self.progress = if polled.is_ready() { Progress::Returned } else { Progress::Suspended };
+            self.check()?;
+            match polled {
+                Poll::Ready(value) => Poll::Ready(Ok(value)),
+                Poll::Pending => stopped.poll_unpin(cx).map(|error| Err(error.with_body_started(true))),
+            }
+        })
+        .await
+    }
+
     fn check(&self) -> Result<(), LockError> {
-        let reason = self.keeper.loss().or_else(|| reason_to_stop(self.keeper.outer.iter()));
+        let reason = self.keeper.loss().or_else(|| reason_to_stop(self.frames.iter()));
         reason.map_or(Ok(()), |error| Err(error.with_body_started(self.progress != Progress::NotStarted)))
     }
 }
@@ -131,6 +142,7 @@ impl Drop for Keeping {
         if table.users == 0 {
             let mut released = std::mem::take(&mut *table);
             drop(table);
+            // The delay has been noted above, for the writers alone.
             for guard in &mut released.guards {
                 (guard.progress, guard.lock_delay) = (self.progress, Duration::ZERO);
             }
@@ -179,7 +191,7 @@ impl GuardOwner for Keeper {
             let client = options.client()?;
             options.validate()?;
             options.began = Some(client.engine.clock.now());
-            context.frames = joined(context.frames.iter(), &self.outer);
+            context.frames = self.around(&context.frames);
             let _chain = Hold::of(&context.frames);
 
             // A path that is held further in than the `keep_locks` is simply re-entered.
@@ -188,11 +200,13 @@ impl GuardOwner for Keeper {
             let count = paths.len();
             paths.retain(|path| !inside.iter().any(|frame| frame.holds(&client, path)));
 
+            // First the keeper takes the paths that it lacks.
             let mut lent = Vec::new();
             let reservation = self.reserve(&client, &paths, &options).await?;
             if !reservation.paths.is_empty() {
-                let guard = take(self.options_to_keep(&options, &reservation), context.clone(), Vec::new()).await?;
-                lent.push(guard.hold().clone());
+                let guard =
+                    acquire_directly(self.options_to_keep(&options, &reservation), context.clone(), Vec::new()).await?;
+                lent.extend((0..reservation.paths.len()).map(|position| (guard.hold().clone(), position)));
                 reservation.keep(guard);
                 if reservation.paths.len() == count {
                     options.reentry = Reentry::OwnLocks;
@@ -201,7 +215,8 @@ impl GuardOwner for Keeper {
             drop(reservation);
             lent.extend(self.lend(&client, &paths, options.lock_delay(&client)));
 
-            take(options, context, lent).await.map_err(|error| match error.kind() {
+            // Then the call re-enters them.
+            acquire_directly(options, context, lent).await.map_err(|error| match error.kind() {
                 ErrorKind::WouldDeadlock if paths.iter().any(|path| **path == *error.path()) => {
                     error.adding("`keep_locks` keeps the lock of an earlier call until its own end")
                 }
@@ -227,6 +242,14 @@ impl Keeper {
     fn new(outer: Frames) -> Arc<Self> {
         let table = Mutex::new(Table { users: 1, ..Table::default() });
         Arc::new(Self { table, reservation_ended: Notify::new(), loss_flag: Arc::default(), outer })
+    }
+
+    /// The chain of `frames`, inside the chain around the `keep_locks`. As a rule it lies there already.
+    fn around(&self, frames: &Frames) -> Frames {
+        let mut outermost_first = frames.iter().rev();
+        let is_inside =
+            self.outer.iter().rev().all(|outer| outermost_first.next().is_some_and(|own| Arc::ptr_eq(own, outer)));
+        if is_inside { frames.clone() } else { joined(frames.iter(), &self.outer) }
     }
 
     /// Counts a `keep_locks` inside the first one. Gives false if the locks have been released already.
@@ -277,14 +300,15 @@ impl Keeper {
         options
     }
 
-    /// The holds of those of `paths` that are kept, for a call with this lock delay.
-    fn lend(&self, client: &Arc<Handle>, paths: &[Arc<str>], lock_delay: Duration) -> Vec<Arc<Hold>> {
+    /// Those of `paths` that are kept, for a call with this lock delay.
+    fn lend(&self, client: &Arc<Handle>, paths: &[Arc<str>], lock_delay: Duration) -> Vec<(Arc<Hold>, usize)> {
         let mut table = lock(&self.table);
         table.lock_delay = table.lock_delay.max(lock_delay);
-        let mut holds: Vec<_> = paths.iter().filter_map(|path| table.paths.get(&key(client, path))?.clone()).collect();
-        holds.sort_unstable_by_key(Arc::as_ptr);
-        holds.dedup_by_key(|hold| Arc::as_ptr(hold));
-        holds
+        let kept = |path| {
+            let hold = table.paths.get(&key(client, path))?.as_ref()?;
+            Some((hold.clone(), hold.frame.position(path)?))
+        };
+        paths.iter().filter_map(kept).collect()
     }
 
     /// While nothing is lost, this takes the same time however many locks are kept.
@@ -292,11 +316,6 @@ impl Keeper {
         let may_have_lost = |frame: &Arc<Frame>| frame.samples.iter().any(|claim| claim.may_share_a_loss(frame.now()));
         let may_have_lost = lock(&self.table).samples.iter().any(may_have_lost);
         if may_have_lost { self.frames().iter().find_map(|frame| frame.loss()) } else { None }
-    }
-
-    async fn until_stopped(&self) -> LockError {
-        let outer_stopped = until_changes_show(self.outer.to_vec(), |frames| reason_to_stop(frames));
-        race(pin!(until(&self.loss_flag.raised, || self.loss())), pin!(outer_stopped)).await
     }
 }
 

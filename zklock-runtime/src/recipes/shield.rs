@@ -12,7 +12,8 @@ use futures_util::FutureExt;
 use tokio::runtime::Handle;
 use tracing::{Instrument, Span};
 
-use crate::call::{Context, Frame, Frames, Guard, Locked, Request};
+use super::keep::Keeping;
+use crate::call::{Context, Frame, Guard, Request};
 use crate::engine::{UnfinishedWork, telemetry};
 use crate::error::{ErrorKind, LockError};
 use crate::lock::Lock;
@@ -29,7 +30,7 @@ use crate::signal::lock;
 /// `hold_at_most`, the end of the runtime and a timeout *inside* the shield still cut a body short.
 ///
 /// The task runs on the caller's tokio runtime and in its tracing span, without its task-local values. It keeps the locks
-/// of any body around the shield. A locked fn that then returns an `Err` draws a warning in the log. Outside a runtime
+/// of any body or `keep_locks` around the shield. A locked fn that then returns an `Err` draws a warning in the log. Outside a runtime
 /// there is no task to go on in, so `future` is dropped.
 ///
 /// With the feature `tower`, `ShieldLayer` does this for every request of a service.
@@ -137,7 +138,7 @@ impl Shield {
 }
 
 impl Request for Shield {
-    fn on_grant(&self, frame: &Arc<Frame>) {
+    fn note_grant(&self, frame: &Arc<Frame>) {
         let engine = &frame.client.engine;
         if matches!(&*lock(&self.stage), Stage::Begun(_, clients) if clients.iter().any(|work| Arc::ptr_eq(&work.0, engine)))
         {
@@ -150,7 +151,7 @@ impl Request for Shield {
             Stage::Over => {}
         }
         if let Some(outer) = self.outer() {
-            outer.on_grant(frame);
+            outer.note_grant(frame);
         }
     }
 
@@ -164,7 +165,7 @@ impl Request for Shield {
 }
 
 /// A future that is polled inside its shield, by its caller or by a task.
-pub(crate) struct InShield<F> {
+struct InShield<F> {
     future: Pin<Box<F>>,
     shield: Arc<Shield>,
 }
@@ -187,12 +188,28 @@ impl<F> Drop for InShield<F> {
     }
 }
 
+/// A request whose caller has gone, and the locks around its shield, under which its code was written to run.
+pub(crate) struct Detached<F> {
+    request: InShield<F>,
+    keeping: Option<Keeping>,
+    guard: Guard,
+}
+
+impl<F: Future> Detached<F> {
+    pub(crate) async fn run(self) {
+        match self.keeping {
+            Some(keeping) => drop(self.guard.run(keeping.run(self.request)).await),
+            None => drop(self.guard.run(self.request).await),
+        }
+    }
+}
+
 /// Where a future goes on when its caller is dropped. The simulation has an executor of its own.
 pub(crate) trait Spawner<F: Future>: Unpin {
     /// Notes where the caller is running.
     fn follow_caller(&mut self) {}
 
-    fn spawn(&mut self, task: Locked<InShield<F>>);
+    fn spawn(&mut self, task: Detached<F>);
 }
 
 /// The tokio runtime and the span in which the future was last polled. The drop may come from outside both.
@@ -207,9 +224,9 @@ impl<F: Future + Send + 'static> Spawner<F> for CallersRuntime {
     }
 
     /// Without a runtime, or if it has ended, the task is dropped at once. Its bodies are then cut short.
-    fn spawn(&mut self, task: Locked<InShield<F>>) {
+    fn spawn(&mut self, task: Detached<F>) {
         if let Some((runtime, span)) = self.0.take() {
-            runtime.spawn(task.map(drop).instrument(span));
+            runtime.spawn(task.run().instrument(span));
         }
     }
 }
@@ -218,15 +235,15 @@ impl<F: Future + Send + 'static> Spawner<F> for CallersRuntime {
 pub(crate) struct Shielded<F: Future, S: Spawner<F>> {
     /// `None` once the future has ended or panicked.
     request: Option<InShield<F>>,
-    /// The chain in which it was last polled. Its code was written to run under those locks.
-    frames: Frames,
+    /// Where it was last polled.
+    context: Context,
     spawner: S,
 }
 
 impl<F: Future, S: Spawner<F>> Shielded<F, S> {
     pub(crate) fn new(future: F, spawner: S) -> Self {
         let request = InShield { future: Box::pin(future), shield: Arc::default() };
-        Self { request: Some(request), frames: Frames::default(), spawner }
+        Self { request: Some(request), context: Context::default(), spawner }
     }
 }
 
@@ -238,7 +255,7 @@ impl<F: Future, S: Spawner<F>> Future for Shielded<F, S> {
         let Some(mut request) = self.request.take() else { return Poll::Pending };
         let polled = request.poll_unpin(cx);
         if polled.is_pending() {
-            (self.request, self.frames) = (Some(request), Context::current().frames);
+            (self.request, self.context) = (Some(request), Context::current());
             self.spawner.follow_caller();
         }
         polled
@@ -250,7 +267,8 @@ impl<F: Future, S: Spawner<F>> Drop for Shielded<F, S> {
         let Some(request) = self.request.take() else { return };
         let Some(frame) = request.shield.first_grant() else { return };
         request.shield.is_abandoned.store(true, Ordering::Release);
-        self.spawner.spawn(Guard::share(self.frames.clone()).run(request));
+        let (keeping, guard) = (Keeping::inside(&self.context), Guard::share(self.context.frames.clone()));
+        self.spawner.spawn(Detached { request, keeping, guard });
         telemetry::body_detached(&frame.client.engine.name, frame.options.template, frame.options.first_path());
     }
 }

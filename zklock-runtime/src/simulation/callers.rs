@@ -16,10 +16,10 @@ use super::occupancy::{Occupancy, Stay};
 use super::process::{LOCK_DELAY, Runtime};
 use super::world::{HORIZON, World};
 use super::{READ_WRITE_PATH, millis};
-use crate::call::{Context, Frame, Locked};
+use crate::call::{Context, Frame};
 use crate::engine::clock::Clock;
 use crate::names::Kind;
-use crate::recipes::shield::{InShield, Shielded, Spawner};
+use crate::recipes::shield::{Detached, Shielded, Spawner};
 use crate::{ErrorKind, HeldLock, Lock, LockError, current};
 
 /// What the tally counts if the first process has shut down while its callers were at work.
@@ -327,9 +327,9 @@ impl Drop for Unfinished<'_> {
 struct Detacher(Executor, Rc<RefCell<Occupancy>>);
 
 impl<F: Future + 'static> Spawner<F> for Detacher {
-    fn spawn(&mut self, task: Locked<InShield<F>>) {
+    fn spawn(&mut self, task: Detached<F>) {
         self.1.borrow_mut().count("detached");
-        self.0.spawn(async { drop(task.await) });
+        self.0.spawn(task.run());
     }
 }
 
