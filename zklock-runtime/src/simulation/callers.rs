@@ -221,18 +221,45 @@ impl Application {
         }
 
         let hangs_up_after = rng.bool().then(|| Duration::from_micros(rng.u64(..40_000)));
-        let caller = self.clone();
+        let (caller, is_outermost, rest) =
+            (self.clone(), call.outer_stays.is_empty(), self.clone().rest_of_request(rng.fork()));
         let body = async move {
             let mut must_finish = MustFinish(current());
             caller.body(&call, rng).await;
             must_finish.0 = None;
         };
-        let call = Shielded::new(lock.run(body), Detacher(self.runtime.executor.clone(), self.occupancy.clone()));
+        let request = async move {
+            lock.run(body).await?;
+            if is_outermost {
+                rest.await;
+            }
+            Ok(())
+        };
+        let call = Shielded::new(request, Detacher(self.runtime.executor.clone(), self.occupancy.clone()));
         let Some(delay) = hangs_up_after else { return call.await };
         match select(call, pin!(self.runtime.clock.sleep(delay))).await {
             Either::Left((outcome, _)) => outcome,
             Either::Right(_) => Ok(()),
         }
+    }
+
+    /// What a shielded request does after its first call. Neither a hang-up nor a shutdown may keep it from its end.
+    async fn rest_of_request(self, mut rng: Rng) {
+        struct MustEnd;
+
+        impl Drop for MustEnd {
+            fn drop(&mut self) {
+                assert!(std::thread::panicking(), "a request was dropped after its first lock");
+            }
+        }
+
+        let must_end = MustEnd;
+        self.dawdle(&mut rng).await;
+        if let Err(error) = self.runtime.client.lock("/app/second").run(async {}).await {
+            assert!(self.level >= FaultLevel::Outages && error.kind() != ErrorKind::Shutdown, "{error}");
+        }
+        std::mem::forget(must_end);
+        self.occupancy.borrow_mut().count("second call of a request");
     }
 
     async fn body(&self, call: &PlannedCall, rng: Rng) {

@@ -108,7 +108,7 @@ fn assert_reached(tally: &Tally, outcomes: &[&str]) {
     let kinds = ["Mutex", "Read", "Write", "Permit", "batch shared", "list", "re-entry", "scope", "guard"];
     let multis = ["first create done", "first create failed", "batch removal done", "batch removal failed"];
     let shared_multis = ["shared write done", "shared write failed", "shared read"];
-    let endings = ["detached", "late write", "Shutdown", "nested call in a shutdown"];
+    let endings = ["detached", "second call of a request", "late write", "Shutdown", "nested call in a shutdown"];
     for outcome in kinds.iter().chain(&endings).chain(&multis).chain(&shared_multis).chain(outcomes) {
         assert!(tally.contains_key(*outcome), "no schedule reached {outcome}");
     }
