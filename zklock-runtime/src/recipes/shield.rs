@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 use tracing::{Instrument, Span};
 
 use super::keep::Keeping;
-use crate::call::{Context, Frame, Guard, Request};
+use crate::call::{Context, Frame, Guard, Request, reason_to_stop};
 use crate::engine::{UnfinishedWork, telemetry};
 use crate::error::{ErrorKind, LockError};
 use crate::lock::Lock;
@@ -266,6 +266,10 @@ impl<F: Future, S: Spawner<F>> Drop for Shielded<F, S> {
     fn drop(&mut self) {
         let Some(request) = self.request.take() else { return };
         let Some(frame) = request.shield.first_grant() else { return };
+        // What has stopped the body around the shield stops the request too.
+        if reason_to_stop(self.context.frames.iter()).is_some() {
+            return;
+        }
         request.shield.is_abandoned.store(true, Ordering::Release);
         let (keeping, guard) = (Keeping::inside(&self.context), Guard::share(self.context.frames.clone()));
         self.spawner.spawn(Detached { request, keeping, guard });
