@@ -5,9 +5,6 @@
 
 pub(crate) const MAX_BYTES: usize = 1024;
 
-/// What precedes the sequence number in the nodes of zklock, Curator and kazoo.
-const MARKERS: [&str; 7] = ["lock-", "lease-", "latch-", "__READ__", "__WRIT__", "__lock__", "__rlock__"];
-
 /// Why the runtime would refuse a path, or would lock an encoded form of it.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Violation {
@@ -79,7 +76,14 @@ fn is_refused(character: char) -> bool {
 /// The server pads a sequence number to ten characters, counting the sign of one that has overflowed.
 fn reads_as_contender(segment: &str) -> bool {
     let stem = segment.trim_end_matches(|character: char| character.is_ascii_digit());
-    let is_marked = |stem: &str| MARKERS.iter().any(|marker| stem.ends_with(marker));
     let digits = segment.len() - stem.len();
     (digits == 10 && is_marked(stem)) || (matches!(digits, 9 | 10) && stem.strip_suffix('-').is_some_and(is_marked))
+}
+
+/// Whether this is what precedes the sequence number in a node of zklock, Curator or another client.
+fn is_marked(stem: &str) -> bool {
+    let ends_with_any = |markers: &[&str]| markers.iter().any(|marker| stem.ends_with(marker));
+    ends_with_any(&["__READ__", "__WRIT__", "__lock__", "__rlock__"])
+        || (stem.starts_with("_c_") && ends_with_any(&["lock-", "lease-", "latch-"]))
+        || stem.strip_suffix("lock-").is_some_and(|before| !before.ends_with(char::is_alphabetic))
 }

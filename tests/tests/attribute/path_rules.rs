@@ -20,7 +20,9 @@ async fn both_crates_accept_the_same_paths() {
     let numbers = ["1", "00000001", "000000001", "0000000001", "00000000001", "9999999999", "0000000001a"];
     let mut segments = ["", ".", "..", "...", "a b", "%", "é", "\n", "😀"].map(String::from).to_vec();
     for (marker, number) in markers.iter().flat_map(|marker| numbers.map(|number| (marker, number))) {
-        segments.extend([format!("{marker}{number}"), format!("x{marker}-{number}")]);
+        for start in ["", "x", "x-", "_c_x"] {
+            segments.extend([format!("{start}{marker}{number}"), format!("{start}{marker}-{number}")]);
+        }
     }
     segments.extend((of_the_macro::MAX_BYTES - 4..=of_the_macro::MAX_BYTES).map(|length| "a".repeat(length)));
 

@@ -36,6 +36,7 @@ mod long_chains;
 mod loss;
 mod mixed_kinds;
 mod nesting;
+mod numbered_keys;
 mod once;
 mod periods;
 mod reentrancy;

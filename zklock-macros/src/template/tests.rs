@@ -181,11 +181,12 @@ fn the_length_limit_counts_bytes_of_fixed_text() {
 
 #[test]
 fn only_a_marker_with_a_full_sequence_number_reads_as_a_contender() {
-    for segment in ["lock-0000000001", "<id>-lease-2147483647", "__READ__-000000001", "latch--2147483648"] {
+    for segment in ["lock-0000000001", "_c_<id>-lease-2147483647", "__READ__-000000001", "a-lock--2147483648"] {
         assert_eq!(parse_any_name(&format!("/a/{segment}/b")), Err(Mistake::Path(Violation::Contender)), "{segment}");
     }
-    for segment in ["release-5", "lock-000000001", "lock-00000000001", "lock-<n>", "job-0000000001", "lock-0000000001a"]
-    {
+    let other_numbers = ["release-5", "lock-000000001", "lock-00000000001", "lock-<n>", "lock-0000000001a"];
+    let other_words = ["job-0000000001", "block-0000000000", "release-1767225600", "<id>-lease-1767225600"];
+    for segment in other_numbers.into_iter().chain(other_words) {
         assert!(parse_any_name(&format!("/a/{segment}/b")).is_ok(), "{segment}");
     }
 }

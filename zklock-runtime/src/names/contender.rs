@@ -39,6 +39,18 @@ impl Marker {
         }
     }
 
+    /// Whether `stem`, which is a name without its number, is that of a node with this marker.
+    ///
+    /// Keys end in these words too, as `block-` and `car-lease-` do. Curator and zklock start their names with `_c_`.
+    /// Other clients write no `lease-` or `latch-`, and write `lock-` as a word of its own.
+    fn marks(self, stem: &str) -> bool {
+        stem.strip_suffix(self.text()).is_some_and(|before| match self {
+            Self::Mutex => before.starts_with("_c_") || !before.ends_with(char::is_alphabetic),
+            Self::Lease | Self::Latch => before.starts_with("_c_"),
+            Self::Read | Self::Write | Self::KazooLock | Self::KazooRead => true,
+        })
+    }
+
     /// Whether the owners of the two are sure to see each other.
     pub(crate) fn is_same_family(self, other: Self) -> bool {
         self == other || matches!((self, other), (Self::Read, Self::Write) | (Self::Write, Self::Read))
@@ -61,7 +73,7 @@ impl Contender {
             return None;
         }
         let number: i64 = digits.parse().ok()?;
-        let marker_of = |stem: &str| Marker::ALL.into_iter().find(|marker| stem.ends_with(marker.text()));
+        let marker_of = |stem: &str| Marker::ALL.into_iter().find(|marker| marker.marks(stem));
         let (marker, sequence) = match marker_of(stem).filter(|_| digits.len() == 10) {
             Some(marker) => (marker, number),
             None => (marker_of(stem.strip_suffix('-')?)?, -number),
@@ -188,7 +200,12 @@ mod tests {
             ("ab__rlock__0000000003", Some((Marker::KazooRead, 3))),
             ("ab__lock__-000000003", Some((Marker::KazooLock, -3))),
             ("_c_7a6b6c01-0003-4abc-8abc-0123456789ab-__WAIT__0000000004", None),
+            ("lock-0000000001", Some((Marker::Mutex, 1))),
+            ("_c_abclock-0000000001", Some((Marker::Mutex, 1))),
             ("block-1", None),
+            ("block-0000000000", None),
+            ("release-1767225600", None),
+            ("car-lease-1767225600", None),
             ("lock-000000001", None),
             ("lock-00000000001", None),
             ("0000000001", None),

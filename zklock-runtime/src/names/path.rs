@@ -91,8 +91,6 @@ pub(crate) fn parent(path: &str) -> Option<&str> {
 fn check(mut path: String) -> Result<Arc<str>, LockError> {
     if mark::is_reserved(&path) {
         return Err(invalid(&path, "zklock keeps its marks under `/zklock.marks`; choose another path"));
-    } else if is_plainly_valid(&path) {
-        return Ok(path.into());
     } else if path.contains("/.") {
         let encode_dots = |segment| match segment {
             "." => "%2E",
@@ -116,19 +114,6 @@ fn check(mut path: String) -> Result<Arc<str>, LockError> {
         }
     }
     Ok(path.into())
-}
-
-/// One pass that accepts most paths: no segment is empty, starts with a dot, or has as many digits as a contender.
-fn is_plainly_valid(path: &str) -> bool {
-    let (mut previous, mut digits) = (0, 0);
-    for byte in path.bytes() {
-        digits = if byte.is_ascii_digit() { digits + 1 } else { 0 };
-        if digits >= 9 || (previous == b'/' && matches!(byte, b'/' | b'.')) {
-            return false;
-        }
-        previous = byte;
-    }
-    path.starts_with('/') && previous != b'/' && path.len() <= MAX_BYTES
 }
 
 fn invalid(path: &str, why: &str) -> LockError {
