@@ -29,7 +29,7 @@ pub(super) struct Link {
 impl Link {
     pub(super) fn new(client: zk::Client, task: BoxFuture<'static, ()>, ensemble: Arc<Ensemble>) -> Self {
         let (pending, wanted, watchers) = Default::default();
-        Self { task, operations: Arc::new(Operations { client, ensemble }), pending, wanted, watchers }
+        Self { task, operations: Arc::new(Operations::new(client, ensemble)), pending, wanted, watchers }
     }
 
     pub(super) fn session(&self) -> zk::SessionInfo {

@@ -1,6 +1,7 @@
 //! Each request as a call of the client crate, and the crate's errors as faults.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use zookeeper_client::{self as zk, CreateMode, OneshotWatcher};
 
@@ -16,16 +17,21 @@ pub(super) type CrateResult = Result<(Reply, Option<OneshotWatcher>), zk::Error>
 pub(super) struct Operations {
     pub(super) client: zk::Client,
     pub(super) ensemble: Arc<Ensemble>,
+    has_seen_container: AtomicBool,
 }
 
 impl Operations {
+    pub(super) fn new(client: zk::Client, ensemble: Arc<Ensemble>) -> Self {
+        Self { client, ensemble, has_seen_container: AtomicBool::new(false) }
+    }
+
     pub(super) fn options(&self, mode: CreateMode) -> zk::CreateOptions<'_> {
         mode.with_acls(zk::Acls::new(&self.ensemble.acl))
     }
 
     /// The request is queued by the first poll, so nothing may be awaited before the crate is called.
     pub(super) async fn perform(self: Arc<Self>, request: Request) -> CrateResult {
-        let Self { client, ensemble } = &*self;
+        let Self { client, ensemble, .. } = &*self;
         match request {
             Request::Sync => client.sync("/").await?,
             Request::Check(path) => {
@@ -33,11 +39,10 @@ impl Operations {
                 multi.add_check_version(&path, -1)?;
                 multi.commit().await?;
             }
-            Request::MakeDir { path, persistent } => {
-                let (mode, data) =
-                    if persistent { (CreateMode::Persistent, &[][..]) } else { (CreateMode::Container, DIR_MARK) };
-                client.create(&path, data, &self.options(mode)).await?;
+            Request::MakeDir { path, persistent: true } => {
+                client.create(&path, &[], &self.options(CreateMode::Persistent)).await?;
             }
+            Request::MakeDir { path, persistent: false } => self.make_container(&path).await?,
             Request::Create(node) => {
                 let options = self.options(CreateMode::EphemeralSequential);
                 let (stat, sequence) = client.create(&node.prefix, node.data(&ensemble.identity), &options).await?;
@@ -82,6 +87,26 @@ impl Operations {
             }
         }
         Ok((Reply::Done, None))
+    }
+
+    /// Makes a container that the server will reap even if this process dies before it has created a node there.
+    ///
+    /// The server reaps only containers that have had a child, so the same transaction creates one and deletes it.
+    async fn make_container(&self, path: &str) -> Result<(), zk::Error> {
+        let container = self.options(CreateMode::Container);
+        // A server that lacks containers says so only outside a multi, so a connection's first ones go by themselves.
+        if !self.has_seen_container.load(Ordering::Relaxed) {
+            let made = self.client.create(path, DIR_MARK, &container).await;
+            self.has_seen_container.fetch_or(matches!(made, Ok(_) | Err(zk::Error::NodeExists)), Ordering::Relaxed);
+            return made.map(drop);
+        }
+        let child = path::join(path, "zklock-probe");
+        let mut multi = self.client.new_multi_writer();
+        multi.add_create(path, DIR_MARK, &container)?;
+        multi.add_create(&child, &[], &container)?;
+        multi.add_delete(&child, None)?;
+        multi.commit().await?;
+        Ok(())
     }
 }
 
