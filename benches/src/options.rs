@@ -47,7 +47,8 @@ pub(crate) struct Options {
     /// Load on Curator's JVMs before they are measured
     #[arg(long, default_value = "20s", value_parser = parse_duration)]
     pub(crate) warm_curator: Duration,
-    /// The calls of each process in a run of the ordinary load, and of all together in one of the lock delay
+    /// The calls of each process in a run of the ordinary load, and of all together in one of the lock delay. That
+    /// section makes one run with callers who give up for each 40 of them, and at most 10
     #[arg(long, default_value_t = 400, value_parser = value_parser!(u32).range(1..=1_500))]
     pub(crate) calls: u32,
     /// The lock delay that is compared with none. zklock's default is 2 s

@@ -68,4 +68,7 @@ fn a_hang_up_holds_the_next_caller_up_for_the_lock_delay() {
     let delayed = rows(&report, 1, "500ms");
     assert_eq!([delayed[0][0], delayed[1][0]], ["none", "1 in 100"], "{report}");
     assert!(figure(delayed[1][4]) >= 450.0, "{report}");
+    for processes in ["1", "4"] {
+        assert!(figure(rows(&report, 0, processes)[0][3]) >= 0.5, "{report}");
+    }
 }

@@ -12,9 +12,10 @@ use crate::engine::driver;
 use crate::engine::{Engine, Handle};
 use crate::error::{ErrorKind, LockError};
 use crate::lock::Lock;
-use crate::messages::Request;
+use crate::messages::{NewNode, Request};
 use crate::protocol::Timing;
 use crate::recipes::inspect::{self, LockStatus, MarkList, MarkStatus, Watch};
+use crate::time::Moment;
 
 /// A handle to one configured client. Clones are cheap and share its sessions.
 ///
@@ -212,7 +213,7 @@ impl Client {
     /// # Errors
     ///
     /// `Unavailable` after `connect_timeout`, `Denied` for a failed login or certificate, `Config` for unusable
-    /// credentials or a server that is too old, or `Shutdown`.
+    /// credentials or for a server that is too old or allows no ephemeral nodes, or `Shutdown`.
     ///
     /// # Examples
     ///
@@ -235,14 +236,17 @@ impl Client {
         let missing = format!("/zklock-check-{}", uuid::Uuid::new_v4());
         let read = Request::ReadAll(vec![Request::Read(missing.as_str().into(), None)]);
         query_by_deadline(read, "the server does not answer a read").await?;
-        // A server that is cut off still answers reads, so this is a write. It makes a container, which ZooKeeper 3.4 does
-        // not know, under a parent that does not exist. Its refusal passes through the quorum as any write does.
-        let write = Request::MakeDir { path: format!("{missing}/container").into(), persistent: false };
+        // A server that is cut off still answers reads, so two writes follow. Their parent does not exist, and their
+        // refusal passes through the quorum as any write does.
+        let write = async |request| match query_by_deadline(request, "the server reaches no quorum").await {
+            Err(error) if error.kind() != ErrorKind::Denied => Err(error),
+            _ => Ok(()),
+        };
+        // A local session may not be allowed an ephemeral node, and ZooKeeper 3.4 knows no containers.
+        let ephemeral = NewNode { prefix: format!("{missing}/ephemeral-").into(), identity: None };
+        write(Request::Create(ephemeral)).await?;
         let written_at = engine.clock.now();
-        match query_by_deadline(write, "the server reaches no quorum").await {
-            Err(error) if error.kind() != ErrorKind::Denied => return Err(error),
-            _ => {}
-        }
+        write(Request::MakeDir { path: format!("{missing}/container").into(), persistent: false }).await?;
         let round_trip = engine.clock.now().since(written_at);
         let timing = engine.timing();
         let (lease, stop_margin) = (timing.map(Timing::lease), timing.map(Timing::margin));
@@ -258,6 +262,8 @@ impl Client {
     /// # Errors
     ///
     /// `Timeout`, if that takes longer than `deadline`. The bodies keep their locks, and the rest happens later.
+    /// Such a body is known to be slow. So if it is then cut short, as by the end of `main`, its lock passes on only
+    /// after a session timeout, as it would after a crash. The exit does not wait for that.
     ///
     /// # Examples
     ///
@@ -277,7 +283,7 @@ impl Client {
     /// It spares zklock's own tests and benchmark the seconds for which such directories are kept.
     #[doc(hidden)]
     pub fn remove_idle_directories(&self) -> bool {
-        self.0.engine.update(|protocol| protocol.remove_idle_directories()).unwrap_or(true)
+        self.0.engine.update(|protocol| protocol.clean_up_by(Moment::NEVER)).unwrap_or(true)
     }
 
     /// Waits for `closing`, which is this client's part of a shutdown.
@@ -287,6 +293,7 @@ impl Client {
         closing: impl Future<Output = ()>,
     ) -> Result<(), LockError> {
         self.0.engine.clock.within(deadline, closing).await.ok_or_else(|| {
+            let _ = self.0.engine.update(|protocol| protocol.on_shutdown_given_up());
             let message = format!(
                 "client `{}` still holds or is releasing a lock after {deadline:?}; end its bodies and guards first",
                 self.name()

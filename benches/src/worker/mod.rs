@@ -6,6 +6,7 @@
 //! | `run RUN KEYS FIRST CALLERS` | Cycles until the board says stop; callers count from `FIRST` | Latencies, µs |
 //! | `schedule RUN BODY_MS DUE_µS KEY…` | Makes one call for each pair of a time and a key | Waits, µs |
 //! | `hang-ups RUN CALLS EVERY DELAY_MS` | Calls on the shared key, and cuts some bodies short | Waits, µs |
+//! | `give-ups RUN DELAY_MS DUE_µS…` | Calls on the shared key, whose callers give up | When each cut body began, µs |
 //! | `feature INDEX RUN SIZE ADDRESS` | Times that row of [`FEATURES`] on an input of this size | µs |
 //! | `sweep` | Removes its idle directories now | |
 //!
@@ -13,7 +14,7 @@
 
 mod bare;
 mod cycle;
-mod hang_ups;
+pub(crate) mod hang_ups;
 mod load;
 mod schedule;
 
@@ -73,6 +74,10 @@ impl State {
             ["hang-ups", run, calls, every, delay] => {
                 let delay = Duration::from_millis(delay.parse()?);
                 return hang_ups::call(self.board, run.parse()?, calls.parse()?, every.parse()?, delay).await;
+            }
+            ["give-ups", run, delay, ref due @ ..] => {
+                let due = due.iter().map(|word| word.parse().map(Duration::from_micros)).collect::<Result<_, _>>()?;
+                return hang_ups::give_up(self.board, run.parse()?, Duration::from_millis(delay.parse()?), due).await;
             }
             ["feature", index, run, size, address] => {
                 let feature = FEATURES.get(index.parse::<usize>()?).context("no such feature")?;

@@ -25,6 +25,7 @@ mod deadlocks;
 mod exclusion;
 mod exits;
 mod first_use;
+mod giving_up;
 mod identity;
 mod in_process_only;
 mod keep_locks;

@@ -134,6 +134,7 @@ async fn a_free_lock_whose_create_reply_is_lost_is_granted_with_that_nodes_token
             let link = server.proxy();
             let client = patient_client(&link.address());
             client.check().await.unwrap();
+            let creates_of_check = link.requests(opcode::CREATE2);
             link.lose_create_reply_after(spared);
             // The reset waits until every create has been applied. The server would drop one that was still queued.
             link.silence_replies();
@@ -147,7 +148,7 @@ async fn a_free_lock_whose_create_reply_is_lost_is_granted_with_that_nodes_token
             let (mut holder, ()) = tokio::join!(resource.holder(&lock, &observer), reset);
             link.wait_for_lost_create().await;
 
-            assert_eq!(link.requests(opcode::CREATE2), resource.creates_per_call() as u64);
+            assert_eq!(link.requests(opcode::CREATE2) - creates_of_check, resource.creates_per_call() as u64);
             let created = observer.stat(&resource.queue(&observer).await[0]).await.unwrap().czxid;
             assert_eq!(i64::from(holder.lock().await.token()), created);
             holder.finish().await;

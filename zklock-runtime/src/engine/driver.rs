@@ -4,9 +4,10 @@
 use std::future::Future;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 
@@ -14,11 +15,13 @@ use super::core::Backend;
 use super::thread::{self, Process};
 use crate::backend::zookeeper::{Ensemble, ZooKeeper};
 use crate::config::Settings;
-use crate::engine::Engine;
-use crate::engine::clock::SystemClock;
+use crate::engine::clock::{Clock, SystemClock};
+use crate::engine::{Engine, shut_down};
 use crate::error::LockError;
 use crate::os;
+use crate::protocol::Protocol;
 use crate::signal::lock;
+use crate::time::Moment;
 
 /// How long an exiting process waits for its deletes, once the last lock delay is over.
 const EXIT_FLUSH_LIMIT: Duration = Duration::from_secs(1);
@@ -27,8 +30,12 @@ const TURNS_IN_A_ROW: usize = 4;
 
 static ENGINES: Mutex<Vec<Weak<Engine>>> = Mutex::new(Vec::new());
 static PROCESS: OnceLock<Process> = OnceLock::new();
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn start(name: &str, settings: Settings, ensemble: Ensemble) -> Result<Arc<Engine>, LockError> {
+    if IS_EXITING.load(Ordering::Acquire) {
+        return Err(shut_down());
+    }
     let runtime = thread::runtime()?;
     let engine = Engine::driven(name, settings, Box::new(SystemClock));
     runtime.spawn(supervise(engine.clone(), drive(engine.clone(), ZooKeeper::new(ensemble))));
@@ -74,36 +81,42 @@ async fn drive(engine: Arc<Engine>, mut backend: ZooKeeper) {
     .await;
 }
 
-/// Lets the library's thread finish the releases that have begun, delayed ones too, and remove the idle directories.
-/// It closes no session, as bodies may still be running.
+/// Stops all grants, and lets the library's thread finish the releases that have begun and remove the idle directories.
+///
+/// The deadline follows from the lock delays that have begun by now. Bodies that are cut short later do not move it, and
+/// their nodes may be left to the end of the session. So are the nodes of bodies that are still running.
 extern "C" fn flush_releases() {
     // A forked child has no such thread.
     if !PROCESS.get().is_some_and(|process| process.is_this_one()) {
         return;
     }
-    let mut deadline = Instant::now() + EXIT_FLUSH_LIMIT;
+    IS_EXITING.store(true, Ordering::Release);
+    let began = SystemClock.now();
     let engines: Vec<_> = lock(&ENGINES).iter().filter_map(Weak::upgrade).collect();
-    // Every engine has to be told, so this counts them and does not stop at the first.
-    while engines.iter().filter(|engine| !flush(engine)).count() > 0 && Instant::now() < deadline {
-        for delay in engines.iter().filter_map(|engine| engine.remaining_delay()).filter(|delay| !delay.is_zero()) {
-            deadline = deadline.max(Instant::now() + delay + EXIT_FLUSH_LIMIT);
+    let delay_ends =
+        engines.iter().filter_map(|engine| at_exit(engine, began + EXIT_FLUSH_LIMIT, Protocol::begin_exit));
+    let deadline = delay_ends.fold(began, Moment::max) + EXIT_FLUSH_LIMIT;
+    for engine in &engines {
+        while at_exit(engine, deadline, |protocol| protocol.clean_up_by(deadline)) == Some(false) {
+            std::thread::sleep(Duration::from_millis(1));
         }
-        std::thread::sleep(Duration::from_millis(1));
     }
 }
 
-/// Has the driver remove the engine's idle directories now. Gives whether they and all released nodes are gone.
-///
-/// This never blocks: at process exit, the mutex may be held by a thread that will not run again.
-fn flush(engine: &Engine) -> bool {
-    let Ok(mut core) = engine.core.try_lock() else { return false };
-    if core.failure.is_some() || core.protocol.remove_idle_directories() {
-        return true;
-    }
-    if let Backend::Driven { driver, .. } = &core.backend {
+/// Gives the protocol an input, and wakes the driver for what follows. Gives `None` if the engine has failed, or once
+/// `deadline` has passed: at process exit, the mutex may be held by a thread that will not run again.
+fn at_exit<T>(engine: &Engine, deadline: Moment, input: impl FnOnce(&mut Protocol) -> T) -> Option<T> {
+    while SystemClock.now() < deadline {
+        let Ok(mut core) = engine.core.try_lock() else {
+            std::thread::yield_now();
+            continue;
+        };
+        let (None, Backend::Driven { driver, .. }) = (&core.failure, &core.backend) else { return None };
         let driver = driver.clone();
+        let value = input(&mut core.protocol);
         drop(core);
         driver.wake();
+        return Some(value);
     }
-    false
+    None
 }

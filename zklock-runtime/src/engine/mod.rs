@@ -239,16 +239,15 @@ impl Engine {
 
     /// Releases a claim at `end`, which the protocol's timers see to.
     fn release_after_delay(self: &Arc<Self>, dir: &Arc<str>, id: ClaimId, end: Moment) -> Result<(), LockError> {
-        let is_in_process = self.update_core(|core| {
-            core.protocol.release_after_delay(dir, id, end);
-            matches!(core.backend, Backend::InProcess(_))
+        let (end, is_in_process) = self.update_core(|core| {
+            (core.protocol.release_after_delay(dir, id, end), matches!(core.backend, Backend::InProcess(_)))
         })?;
         if is_in_process {
             // No driver runs this store's timers, and the caller's runtime may be ending or may never run again.
             let engine = self.clone();
             drop(task::spawn(async move {
                 engine.clock.sleep_unasked(end.since(engine.clock.now())).await;
-                engine.update(|protocol| protocol.end_delay(id, end))
+                engine.update(|protocol| protocol.end_delays(end))
             }));
         }
         Ok(())
@@ -321,13 +320,5 @@ impl Engine {
     /// `None` until a server has granted a session, and in-process.
     pub(crate) fn timing(&self) -> Option<Timing> {
         self.update(|protocol| protocol.timing()).ok().flatten()
-    }
-
-    /// The time until its last lock delay ends, or `None` while the mutex is taken.
-    ///
-    /// This never blocks: it is asked at process exit, when the mutex may be held by a thread that will not run again.
-    fn remaining_delay(&self) -> Option<Duration> {
-        let end = self.core.try_lock().ok()?.protocol.last_delay_end();
-        Some(end.map_or(Duration::ZERO, |end| end.since(self.clock.now())))
     }
 }

@@ -7,7 +7,7 @@ use crate::error::{ErrorKind, LockError};
 use crate::messages::SessionId;
 use crate::names::{self, Kind, LEASES, Layout};
 
-/// Names a claim. The claims on one directory are served in the order of their ids.
+/// Names a claim. Ids rise in the order in which claims are submitted.
 pub(crate) type ClaimId = u64;
 
 /// What a claim asks for.

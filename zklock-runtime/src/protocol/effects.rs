@@ -40,6 +40,9 @@ pub(super) struct Effects {
     pending: VecDeque<Effect>,
     /// Whether anybody may be listening for transitions.
     pub(super) traces: bool,
+    /// The directory of each waiter that has stepped back.
+    #[cfg(test)]
+    pub(super) step_backs: Vec<Arc<str>>,
 }
 
 impl Effects {

@@ -13,7 +13,6 @@
 
 mod claim;
 mod context;
-mod delays;
 mod directories;
 mod effects;
 mod ephemerals;
@@ -22,6 +21,7 @@ mod queries;
 mod queue;
 mod queues;
 mod session;
+mod stopping;
 #[cfg(test)]
 mod tests;
 
@@ -29,7 +29,6 @@ use std::sync::Arc;
 
 pub(crate) use self::claim::{ClaimId, Ending, Grant, Holder, Loss, Patience, Refusal, Terms, unreachable};
 use self::context::{Context, Purpose};
-use self::delays::DelayedReleases;
 use self::directories::Directories;
 use self::effects::Effects;
 pub(crate) use self::effects::{Effect, Note};
@@ -38,14 +37,16 @@ use self::ephemerals::Ephemerals;
 use self::queries::Queries;
 pub(crate) use self::queries::{Aspect, QueryClass};
 pub(crate) use self::queue::MAX_WAITING_NODES;
-use self::queue::{Queue, QueuedClaim};
+use self::queue::QueuedClaim;
 use self::queues::Queues;
 pub use self::session::ConnectionState;
 use self::session::Pool;
 pub(crate) use self::session::Timing;
+use self::stopping::Delays;
 use crate::config::Settings;
 use crate::error::{ErrorKind, LockError};
 use crate::messages::{Command, SessionId};
+use crate::names::{GATE, LEASES};
 use crate::time::Moment;
 
 /// Names a queue. A directory gets a new one each time that it comes into use.
@@ -63,7 +64,7 @@ pub(crate) struct Protocol {
     settings: Settings,
     sessions: Pool<Purpose>,
     queues: Queues,
-    delayed: DelayedReleases,
+    delays: Delays,
     directories: Directories,
     queries: Queries,
     ephemerals: Ephemerals,
@@ -73,6 +74,7 @@ pub(crate) struct Protocol {
     open_claims: usize,
     /// The error that new calls get.
     error_for_new_calls: Option<LockError>,
+    is_exiting: bool,
     /// Whether nested claims still pass a shutdown after its last session has closed.
     may_reopen: bool,
 }
@@ -83,7 +85,7 @@ impl Protocol {
             now: Moment::default(),
             sessions: Pool::new(settings.tuning, settings.seed),
             queues: Queues::default(),
-            delayed: DelayedReleases::default(),
+            delays: Delays::default(),
             directories: Directories::new(settings.root.clone(), settings.linger),
             queries: Queries::default(),
             ephemerals: Ephemerals::default(),
@@ -91,6 +93,7 @@ impl Protocol {
             last_claim: 0,
             open_claims: 0,
             error_for_new_calls: None,
+            is_exiting: false,
             may_reopen: false,
             settings,
         }
@@ -123,8 +126,8 @@ impl Protocol {
     pub(crate) fn submit(&mut self, dir: &Arc<str>, terms: Terms) -> ClaimId {
         self.last_claim += 1;
         self.open_claims += 1;
-        let caller = QueuedClaim { id: self.last_claim, terms, since: self.now };
-        let passes_shutdown = terms.nested && self.is_shutting_down() && !self.is_finished();
+        let caller = QueuedClaim::new(self.last_claim, terms, self.now);
+        let passes_shutdown = terms.nested && self.is_shutting_down() && !self.is_finished() && !self.is_exiting;
         if let Some(error) = self.error_for_new_calls.as_ref().filter(|_| !passes_shutdown) {
             self.effects.push(Effect::Refused(caller.id, Refusal::Failed(error.clone())));
             return caller.id;
@@ -154,28 +157,17 @@ impl Protocol {
     /// The caller is done with its claim, whether that was granted or not. [`Effect::Cleared`] follows.
     pub(crate) fn release(&mut self, dir: &str, claim: ClaimId, ending: Ending) {
         self.open_claims -= 1;
+        if let Some(semaphore) = dir.strip_suffix(GATE)
+            && !self.queues.get(&[semaphore, LEASES].concat()).is_some_and(|permits| permits.has_holder_after(claim))
+            && let Some(gate) = self.queues.change_in(dir)
+        {
+            gate.on_gate_given_up(claim, self.now);
+        }
         let (queues, _, mut cx) = self.parts();
         match queues.change_in(dir) {
             Some(queue) => queue.release(claim, ending, &mut cx),
             None => cx.effects.push(Effect::Cleared(claim)),
         }
-    }
-
-    /// Releases a claim whose body was cut short, but not before `end`. Until then the claim keeps its lock.
-    pub(crate) fn release_after_delay(&mut self, dir: &Arc<str>, claim: ClaimId, end: Moment) {
-        self.delayed.insert(end, claim, dir.clone());
-    }
-
-    /// Carries out a delayed release. The in-process store calls this itself, since no driver runs its timers.
-    pub(crate) fn end_delay(&mut self, claim: ClaimId, end: Moment) {
-        if let Some(dir) = self.delayed.remove(end, claim) {
-            self.release(&dir, claim, Ending::Tainted);
-        }
-    }
-
-    /// When the last of the delayed releases takes effect.
-    pub(crate) fn last_delay_end(&self) -> Option<Moment> {
-        self.delayed.last_end()
     }
 
     /// Why a claim has not been granted so far.
@@ -241,9 +233,7 @@ impl Protocol {
         while let Some((id, cause)) = self.sessions.find(|session| session.silence(now)) {
             self.on_disconnect(id, cause);
         }
-        while let Some((end, claim)) = self.delayed.first().filter(|(end, _)| *end <= now) {
-            self.end_delay(claim, end);
-        }
+        self.end_delays(now);
         self.queues.run_timers(now);
         self.advance();
         if let Some((id, session)) = self.sessions.iter_mut().find(|(_, session)| session.accepts_requests(now)) {
@@ -257,8 +247,7 @@ impl Protocol {
         let sweeper = self.sessions.iter().find(|(_, session)| session.accepts_requests(self.now));
         let sweep = sweeper.map_or(Moment::NEVER, |(_, session)| self.directories.next_sweep(session));
         let sessions = self.sessions.next_turn(self.now, self.is_shutting_down(), self.has_many_queues());
-        let delay = self.delayed.first().map_or(Moment::NEVER, |(end, _)| end);
-        sessions.min(sweep).min(delay).min(self.queues.next_timer())
+        sessions.min(sweep).min(self.delays.next_end()).min(self.queues.next_timer())
     }
 
     fn has_many_queues(&self) -> bool {
@@ -296,25 +285,16 @@ impl Protocol {
         self.may_reopen = may_reopen && !self.is_finished();
     }
 
-    /// Makes the idle directories due for removal at once. Gives whether they and all released nodes are gone.
-    ///
-    /// Without a connection the directories do not count, since the server's reaper removes them in the end.
-    pub(crate) fn remove_idle_directories(&mut self) -> bool {
-        self.directories.expire_idle();
-        let is_sweeping = self.directories.has_unswept() && self.sessions.iter().any(|(_, session)| session.is_ready());
-        !is_sweeping && !self.has_pending_release()
-    }
-
-    fn has_pending_release(&self) -> bool {
-        self.delayed.first().is_some()
-            || self.queues.iter().any(Queue::has_pending_release)
-            || self.ephemerals.has_pending_release()
-    }
-
     /// Whether it remembers no lock and no directory.
     #[cfg(test)]
     pub(crate) fn is_empty(&self) -> bool {
         self.queues.len() == 0 && self.directories.is_empty()
+    }
+
+    /// How many waiters in `dir` have let later callers go first.
+    #[cfg(test)]
+    pub(crate) fn step_backs(&self, dir: &str) -> usize {
+        self.effects.step_backs.iter().filter(|other| ***other == *dir).count()
     }
 
     #[cfg(test)]

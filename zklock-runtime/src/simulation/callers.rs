@@ -303,7 +303,8 @@ impl Application {
         if locks.len() > 1 {
             occupancy.count("list");
         } else if self.level <= FaultLevel::Resets && matches!(call.kind, Kind::Mutex | Kind::Write) {
-            occupancy.check_local_order(self.process, &call.paths[0], call.number);
+            let step_backs = self.runtime.client.0.engine.update(|protocol| protocol.step_backs(&call.paths[0]));
+            occupancy.check_local_order(self.process, &call.paths[0], call.number, step_backs.unwrap());
         }
         let stay = |lock: &HeldLock| {
             Stay::new(lock.path(), call.kind, lock.token().into(), call.batched, self.runtime.pauses.clone())

@@ -68,8 +68,8 @@ pub(super) struct Occupancy {
     /// The stays that were cut short, each with the moment at which its write lands.
     late_writes: Vec<(Stay, Moment)>,
     last_call: u64,
-    /// The latest call served, for each process and path.
-    served: BTreeMap<(usize, String), u64>,
+    /// The latest call served, and how many calls have been overtaken, for each process and path.
+    served: BTreeMap<(usize, String), (u64, usize)>,
 }
 
 impl Occupancy {
@@ -86,9 +86,12 @@ impl Occupancy {
         self.last_call
     }
 
-    pub(super) fn check_local_order(&mut self, process: usize, path: &str, call: u64) {
-        let before = self.served.insert((process, path.into()), call);
-        assert!(before < Some(call), "call {call} on {path} was overtaken in its own process by {before:?}");
+    /// Checks that no more calls of a process are overtaken on a path than have stepped back there.
+    pub(super) fn check_local_order(&mut self, process: usize, path: &str, call: u64, step_backs: usize) {
+        let (latest, overtaken) = self.served.entry((process, path.into())).or_default();
+        *overtaken += usize::from(call < *latest);
+        assert!(*overtaken <= step_backs, "call {call} on {path} was overtaken in its own process by {latest}");
+        *latest = call.max(*latest);
     }
 
     pub(super) fn note_cut_short(&mut self, stay: &Stay) {

@@ -1,4 +1,4 @@
-//! The callers of one directory that have no node yet, in the order of their arrival.
+//! The callers of one directory that have no node yet, in the order in which they get one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,6 +9,8 @@ use crate::protocol::{ClaimId, Patience};
 #[derive(Default)]
 pub(super) struct Backlog {
     callers: BTreeMap<ClaimId, QueuedClaim>,
+    /// The place and the id of each caller.
+    order: BTreeSet<(ClaimId, ClaimId)>,
     /// The callers that will not wait for a holder.
     pub(super) tries: ClaimsByKind,
     /// The callers without a deadline, which an outage has to end.
@@ -26,11 +28,13 @@ impl Backlog {
             Patience::Unlimited => drop(self.unlimited.insert(caller.id)),
             Patience::Limited => {}
         }
+        self.order.insert((caller.place, caller.id));
         self.callers.insert(caller.id, caller);
     }
 
     pub(super) fn remove(&mut self, id: ClaimId) {
-        self.callers.remove(&id);
+        let Some(caller) = self.callers.remove(&id) else { return };
+        self.order.remove(&(caller.place, id));
         self.unlimited.remove(&id);
         self.tries.remove(id);
     }
@@ -40,7 +44,7 @@ impl Backlog {
     }
 
     pub(super) fn first(&self) -> Option<QueuedClaim> {
-        self.iter().next()
+        self.get(self.order.first()?.1)
     }
 
     pub(super) fn first_unlimited(&self) -> Option<QueuedClaim> {

@@ -80,9 +80,26 @@ impl Queue {
             && !self.views.iter().any(|view| view.contenders.would_block(kind))
     }
 
+    /// Notes that a semaphore's caller leaves this gate without a permit. It has waited for one while it held the gate.
+    pub(in crate::protocol) fn on_gate_given_up(&mut self, claim: ClaimId, now: Moment) {
+        if let Some(NodeState::Held(caller, _)) = self.nodes.of_claim(claim).map(|node| &node.state)
+            && caller.terms.is_gate
+        {
+            self.give_ups.record(*caller, now);
+        }
+    }
+
+    /// Whether a claim that was submitted after this one holds the lock.
+    pub(in crate::protocol) fn has_holder_after(&self, claim: ClaimId) -> bool {
+        self.nodes.iter().rev().any(|node| matches!(node.state, NodeState::Held(caller, _) if caller.id > claim))
+    }
+
     /// The caller is done, whether it held the lock or not.
     pub(in crate::protocol) fn release(&mut self, claim: ClaimId, ending: Ending, cx: &mut Context<'_>) {
         self.to_notify.remove(claim);
+        if let Some(waiter) = self.backlog.get(claim).or_else(|| self.nodes.of_claim(claim)?.state.waiter()) {
+            self.give_ups.record(waiter, cx.now);
+        }
         self.leave(claim, ending, cx);
         self.identities.remove(claim);
     }
@@ -156,12 +173,20 @@ impl Queue {
         }
     }
 
-    /// Gives a waiter's node up, and puts its caller back into the backlog, in the place of its arrival.
+    /// Gives a waiter's node up, and puts its caller back into the backlog, in the place that it had.
     pub(super) fn requeue(&mut self, id: NodeId, cx: &mut Context<'_>) {
         if let Some(caller) = self.nodes.get(id).and_then(|node| node.state.waiter()) {
             self.start_release(id, None, cx);
             self.backlog.push(caller);
         }
+    }
+
+    /// Gives a waiter's node up, and puts its caller behind all who have come so far.
+    pub(super) fn step_back(&mut self, id: NodeId, caller: QueuedClaim, cx: &mut Context<'_>) {
+        self.start_release(id, None, cx);
+        #[cfg(test)]
+        cx.effects.step_backs.push(self.dir.clone());
+        self.backlog.push(QueuedClaim { place: self.newest_claim + 1, ..caller });
     }
 
     /// Gives a waiter's node up, and refuses its caller.

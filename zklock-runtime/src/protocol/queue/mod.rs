@@ -14,6 +14,7 @@
 //! | [`responses`], [`listing`] | The server's inputs: responses and fired watches |
 //! | [`sessions`] | The inputs that concern a whole session |
 //! | [`waiters`] | The steps up to the grant |
+//! | [`give_ups`] | Which waiter lets later callers go first, because it is about to give up |
 //! | [`other_layout`] | Waiting for a semaphore on the path of another kind of lock, and the reverse |
 //! | [`watch_and_delete`] | The steps after it: the holder's watch, and the delete |
 //! | [`audits`] | Looking again at a directory that has been quiet for long |
@@ -25,6 +26,7 @@ mod backlog;
 mod by_kind;
 mod callers;
 mod contenders;
+mod give_ups;
 mod identities;
 mod listing;
 mod node;
@@ -44,6 +46,7 @@ use std::sync::Arc;
 use self::backlog::Backlog;
 use self::by_kind::ClaimsByKind;
 pub(crate) use self::callers::MAX_WAITING_NODES;
+use self::give_ups::GiveUps;
 use self::identities::Identities;
 use self::nodes::Nodes;
 use self::rollover::Rollover;
@@ -63,6 +66,18 @@ pub(super) struct QueuedClaim {
     pub(super) id: ClaimId,
     pub(super) terms: Terms,
     pub(super) since: Moment,
+    /// Its place in the backlog. That is its id, unless it has [stepped back](give_ups) behind later claims.
+    place: ClaimId,
+}
+
+impl QueuedClaim {
+    pub(super) fn new(id: ClaimId, terms: Terms, since: Moment) -> Self {
+        Self { id, terms, since, place: id }
+    }
+
+    fn has_stepped_back(self) -> bool {
+        self.place != self.id
+    }
 }
 
 pub(super) struct Queue {
@@ -71,6 +86,7 @@ pub(super) struct Queue {
     backlog: Backlog,
     nodes: Nodes,
     identities: Identities,
+    give_ups: GiveUps,
     views: DirectoryViews,
     rollover: Option<Rollover>,
     /// The waiting claims that are still to be told if somebody is in their way.
@@ -90,6 +106,7 @@ impl Queue {
             dir,
             backlog: Backlog::default(),
             identities: Identities::default(),
+            give_ups: GiveUps::default(),
             views: DirectoryViews::default(),
             rollover: None,
             to_notify: ClaimsByKind::default(),

@@ -102,6 +102,9 @@ impl Queue {
                 match self.check_waiter(id, session, earlier, cx) {
                     WaiterAction::AwaitListing => return,
                     WaiterAction::Wait => {}
+                    WaiterAction::Grant if self.give_ups.must_step_back(caller, cx.now) => {
+                        self.step_back(id, caller, cx)
+                    }
                     WaiterAction::Grant => self.grant(id, cx),
                     WaiterAction::Refuse(refusal) => self.refuse_node(id, refusal, cx),
                 }

@@ -1,6 +1,7 @@
 //! What the simulation checks.
 
 mod deadlocks;
+mod giving_up;
 mod large_responses;
 mod lease_grid;
 mod liveness;
