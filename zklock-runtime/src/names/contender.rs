@@ -1,15 +1,14 @@
-//! Node names, and the grant rule: who is in whose way, and whom to watch, as pure functions of a listing.
+//! The names of contenders' nodes, and the kinds of lock that they stand for.
 
 use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::uuids;
+
 /// Sequence numbers stick at `i32::MAX` and then repeat or turn negative. Nothing is granted from here on, so that the
 /// directory has drained before a Curator client can be handed such a number.
 const SEQUENCE_LIMIT: i64 = i32::MAX as i64 - (1 << 16);
-
-/// The data with which Curator asks a holder to let go.
-pub(crate) const REVOKE: &[u8] = b"__REVOKE__";
 
 /// What a contender's name says that it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +61,8 @@ pub(crate) struct Contender {
     pub(crate) name: Arc<str>,
     pub(crate) marker: Marker,
     pub(crate) sequence: i64,
+    /// The limit of its semaphore, if the name states one. Curator's names do not.
+    pub(crate) limit: Option<usize>,
 }
 
 impl Contender {
@@ -78,7 +79,8 @@ impl Contender {
             Some(marker) => (marker, number),
             None => (marker_of(stem.strip_suffix('-')?)?, -number),
         };
-        Some(Self { name: name.into(), marker, sequence })
+        let limit = if marker == Marker::Lease { uuids::stated_limit(name) } else { None };
+        Some(Self { name: name.into(), marker, sequence, limit })
     }
 
     /// Whether this contender's owner may fail to wait for one of our nodes that is marked `own`.
@@ -102,7 +104,7 @@ pub(crate) fn is_usable(sequence: i64) -> bool {
     (0..SEQUENCE_LIMIT).contains(&sequence)
 }
 
-/// The kinds of lock. They differ in their marker and in the methods below; the rest is one mechanism.
+/// The kinds of lock. They differ in their marker and in the [grant rule](super::grant_rule); the rest is one mechanism.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
     Mutex,
@@ -126,41 +128,15 @@ impl Kind {
 
     /// The name of a new node, without the number that the server appends. No other node has the same.
     pub(crate) fn node_prefix(self) -> String {
-        let uuid = match self {
-            Self::Permit(limit) => super::permit::uuid_stating(limit),
-            _ => Uuid::new_v4(),
-        };
-        format!("_c_{uuid}-{}", self.marker().text())
+        match self {
+            Self::Permit(limit) => uuids::permit_prefix(limit),
+            _ => uuids::prefix(Uuid::new_v4(), self.marker()),
+        }
     }
 
     /// Whether several callers may hold it at once.
     pub(crate) fn is_shared(self) -> bool {
         matches!(self, Self::Read | Self::Permit(_))
-    }
-
-    /// Whether an earlier contender counts against this kind.
-    pub(crate) fn minds(self, earlier: Marker) -> bool {
-        !(self == Self::Read && earlier == Marker::Read)
-    }
-
-    /// The contenders of an ordered listing that count against `own`. One with the very same number does too.
-    ///
-    /// This is the rule in its plainest form. The queues use an index, which is tested against it.
-    #[cfg(test)]
-    pub(crate) fn obstacles<'a>(
-        self,
-        own: &Contender,
-        listing: &'a [Contender],
-    ) -> impl Iterator<Item = &'a Contender> {
-        let earlier = listing.iter().take_while(|other| other.sequence <= own.sequence);
-        earlier.filter(move |other| other.name != own.name && self.minds(other.marker))
-    }
-
-    pub(crate) fn admits(self, obstacles: usize) -> bool {
-        match self {
-            Self::Permit(permits) => obstacles < permits as usize,
-            _ => obstacles == 0,
-        }
     }
 
     /// How many of the nearest obstacles to watch, given their markers from the nearest on.
@@ -175,18 +151,10 @@ impl Kind {
             _ => 1,
         }
     }
-
-    /// Whether another client's obstacle can leave a new one behind, as a Curator writer does when it downgrades.
-    pub(crate) fn must_list_after(self, gone: Marker) -> bool {
-        gone == Marker::Write && self != Self::Read
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
     use super::*;
 
     #[test]
@@ -226,59 +194,6 @@ mod tests {
             ("lock--000000007", Marker::Mutex, true),
         ] {
             assert_eq!(Contender::parse(name).unwrap().may_overlook(own), expected, "{name}");
-        }
-    }
-
-    fn listing(kinds: &[Kind], order: u64) -> Vec<Contender> {
-        let name =
-            |(n, kind): (usize, &Kind)| format!("_c_{:x}-{}{n:010}", order ^ (n as u64 * 77), kind.marker().text());
-        let mut children: Vec<_> = kinds.iter().enumerate().map(name).chain(["stray".into()]).collect();
-        fastrand::Rng::with_seed(order).shuffle(&mut children);
-        Contender::in_order(&children)
-    }
-
-    fn admitted(kinds: &[Kind], order: u64) -> Vec<bool> {
-        let listing = listing(kinds, order);
-        kinds.iter().zip(&listing).map(|(kind, own)| kind.admits(kind.obstacles(own, &listing).count())).collect()
-    }
-
-    fn kinds() -> impl Strategy<Value = Vec<Kind>> {
-        prop::collection::vec(prop::sample::select(vec![Kind::Mutex, Kind::Latch, Kind::Read, Kind::Write]), 1..12)
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-        #[test]
-        fn the_first_holds_alone_or_with_the_readers_right_behind_it(kinds in kinds(), order: u64) {
-            let holders = kinds.iter().take_while(|kind| **kind == Kind::Read).count().max(1);
-            prop_assert_eq!(admitted(&kinds, order), (0..kinds.len()).map(|n| n < holders).collect::<Vec<_>>());
-        }
-
-        #[test]
-        fn a_semaphore_admits_its_first_permits(permits in 1..5u32, count in 1..9usize, order: u64) {
-            let expected: Vec<_> = (0..count).map(|n| n < permits as usize).collect();
-            prop_assert_eq!(admitted(&vec![Kind::Permit(permits); count], order), expected);
-        }
-
-        #[test]
-        fn a_release_wakes_those_it_admits_and_at_most_one_more(kinds in kinds(), order: u64) {
-            let (listing, before) = (listing(&kinds, order), admitted(&kinds, order));
-            for released in (0..kinds.len()).filter(|&n| before[n]) {
-                let mut rest = kinds.clone();
-                rest.remove(released);
-                let mut after = admitted(&rest, order);
-                after.insert(released, true);
-                let mut in_vain = 0;
-                for n in (0..kinds.len()).filter(|&n| !before[n]) {
-                    let obstacles: Vec<_> = kinds[n].obstacles(&listing[n], &listing).collect();
-                    let count = kinds[n].watched(obstacles.iter().rev().map(|other| other.marker));
-                    let woken = obstacles.iter().rev().take(count).any(|other| **other == listing[released]);
-                    prop_assert!(woken || !after[n]);
-                    in_vain += usize::from(woken && !after[n]);
-                }
-                prop_assert!(in_vain <= 1);
-            }
         }
     }
 }

@@ -26,14 +26,13 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::path;
 use super::uuids::uuid_in;
-use super::{Marker, path};
 
 const HEADER: &str = "zklock notice 1";
 const DIRECTORY_SUFFIX: &str = "%waits";
 const NODE_MARKER: &str = "__WAIT__";
-const UNLIMITED_WRITER_TAG: u32 = 0x7a6b_7701;
-/// Longer data is no notice. It leaves ample room for a chroot, a namespace, a path and an identity.
+/// Longer data is no notice. It is ample for a chroot, a namespace, a path and an identity.
 const MAX_BYTES: usize = 8 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -131,24 +130,13 @@ fn is_server_path(dir: &str) -> bool {
     dir.strip_prefix('/').is_some_and(|segments| segments.split('/').all(is_segment))
 }
 
-/// The name of a new node, without its number, for a writer that waits without a limit.
-pub(crate) fn unlimited_writer_prefix() -> String {
-    let random = Uuid::new_v4();
-    let (_, second, third, rest) = random.as_fields();
-    format!("_c_{}-{}", Uuid::from_fields(UNLIMITED_WRITER_TAG, second, third, rest), Marker::Write.text())
-}
-
-pub(crate) fn is_unlimited_writer(name: &str) -> bool {
-    name.starts_with(&format!("_c_{UNLIMITED_WRITER_TAG:08x}-"))
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::names::Kind;
+    use crate::names::{Kind, is_unlimited_writer, unlimited_writer_prefix};
 
     const TEXT: &str = "zklock notice 1\nwait=7.0@ab\nseen=42\ndeadline=true\nholds=read\nholds_turn=3\n\
                         wants=read-behind-unlimited-writer\nwants_turn=0\nwants_path=/app/b c\nidentity=two\nlines";

@@ -4,7 +4,7 @@ use super::node::NodeState;
 use super::view::DirectoryView;
 use super::{Queue, QueuedClaim};
 use crate::messages::SessionId;
-use crate::names::Kind;
+use crate::names::{Contender, Kind};
 use crate::protocol::context::Context;
 use crate::protocol::{ClaimId, Effect, Holder, NodeId, Patience, Refusal, unreachable};
 
@@ -66,7 +66,7 @@ impl Queue {
     fn is_busy_for(&self, kind: Kind) -> bool {
         let is_blocked =
             |id: &NodeId| self.nodes.get(*id).and_then(|node| node.state.placement()).is_some_and(|at| at.blocked);
-        !kind.admits(self.nodes.holders_against(kind))
+        self.nodes.holders_against(kind) >= kind.limit()
             || self.rollover.as_ref().is_some_and(|rollover| rollover.is_occupied())
             || self.nodes.ungranted().iter().any(is_blocked)
     }
@@ -127,16 +127,32 @@ impl Queue {
         self.busy(cx)
     }
 
+    /// Who owns a node that is in a waiter's way. If that is not known yet, the node is read.
+    pub(super) fn find_out_who(
+        &mut self,
+        session: SessionId,
+        obstacle: Contender,
+        own: Option<NodeId>,
+        cx: &Context<'_>,
+    ) -> Option<Holder> {
+        if let Some(own) = own {
+            return Some(Holder::ThisClient(self.identities.shown_by(self.nodes.get(own), cx.settings)));
+        }
+        let view = self.views.get_mut(session)?;
+        let holder = view.holder(&obstacle);
+        view.needs.identities.push(obstacle);
+        holder
+    }
+
     /// The refusal that names who is in the way, as far as that is known.
     fn busy(&self, cx: &Context<'_>) -> Refusal {
-        let identity = &cx.settings.identity;
         if self.nodes.holders() > 0 {
             let held = self.nodes.iter().find(|node| matches!(node.state, NodeState::Held(..)));
             return Refusal::Busy(Holder::ThisClient(self.identities.shown_by(held, cx.settings)));
         }
         let first_ahead = |view: &DirectoryView| {
-            let first = view.contenders.iter().next().filter(|first| first.own.is_none())?;
-            Some(view.holder(first, identity))
+            let first = view.contenders.first().filter(|first| first.own.is_none())?;
+            view.holder(&first.contender)
         };
         let first = self.views.iter().find_map(|view| view.holder_in_other_layout().or_else(|| first_ahead(view)));
         Refusal::Busy(first.unwrap_or(Holder::Unknown))

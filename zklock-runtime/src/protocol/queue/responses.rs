@@ -9,7 +9,7 @@ use super::rollover::Rollover;
 use super::{Queue, QueueStep};
 use crate::error::{ErrorKind, LockError};
 use crate::messages::{Fault, Reply, Response, SessionId};
-use crate::names::{self, Contender, REVOKE, path};
+use crate::names::{Contender, REVOKE, is_usable, path};
 use crate::protocol::context::{Context, Purpose};
 use crate::protocol::session::Batching;
 use crate::protocol::{Effect, Loss, NodeId, Note, Refusal};
@@ -184,28 +184,14 @@ impl Queue {
 
     fn on_created(&mut self, id: NodeId, sequence: i64, token: Option<i64>, cx: &mut Context<'_>) -> Option<Contender> {
         let node = self.nodes.get(id)?;
-        let session = node.session;
         let contender = Contender::parse(&format!("{}{sequence:010}", node.prefix))?;
         self.place(id, contender.clone(), token, cx);
-
-        // A watched node of ours shows that the directory has not been removed and made anew since its listing.
-        let is_watched =
-            |id: NodeId| self.nodes.get(id).is_some_and(|node| node.session == session && node.state.is_watched());
-        if let Some(view) = self.views.get_mut(session)
-            && view.contenders.is_next(&contender)
-            && view.contenders.are_all_ours()
-            && view.contenders.iter().filter_map(|entry| entry.own).any(is_watched)
-            && let Some(placement) = self.nodes.get_mut(id).and_then(|node| node.state.placement_mut())
-        {
-            view.contenders.push_own(contender.clone(), id);
-            placement.just_seen = true;
-        }
         Some(contender)
     }
 
     /// The node is on the server, under this name.
     pub(super) fn place(&mut self, id: NodeId, contender: Contender, token: Option<i64>, cx: &mut Context<'_>) {
-        let is_usable = names::is_usable(contender.sequence);
+        let is_usable = is_usable(contender.sequence);
         let path = path::join(&self.dir, &contender.name);
         cx.directories.on_node_created(&self.dir, contender.sequence);
         self.nodes.transition(id, cx, |state| match state {

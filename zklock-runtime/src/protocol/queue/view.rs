@@ -5,14 +5,12 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
-use super::contenders::{ContenderEntry, Contenders};
+use super::contenders::Contenders;
 use super::other_layout::OtherLayout;
 use super::{MAX_LISTINGS_IN_FLIGHT, QueueStep, operation};
 use crate::error::LockError;
 use crate::messages::{Request, SessionId, WatchId};
-use crate::names::{Contender, Layout, REVOKE, path};
+use crate::names::{Contender, Kind, Layout, identity_in, path};
 use crate::protocol::context::Purpose;
 use crate::protocol::session::{Session, Work};
 use crate::protocol::{Holder, QueueId};
@@ -20,7 +18,6 @@ use crate::time::Moment;
 
 /// About what one name takes in a listing.
 const BYTES_PER_NAME: usize = 60;
-const MAX_IDENTITY_BYTES: usize = 256;
 
 /// What the queue's waiters need from this view. They say it afresh each time that the queue advances.
 #[derive(Default)]
@@ -30,12 +27,12 @@ pub(super) struct NeededRequests {
     /// A listing, of which one in flight will do.
     pub(super) listing: bool,
     /// The predecessors to watch.
-    pub(super) watches: SmallVec<[Contender; 2]>,
+    pub(super) watches: Vec<Contender>,
     /// A waiter will know what to watch only after the next listing, so no watch is removed meanwhile.
     pub(super) keeps_watches: bool,
     pub(super) directory_watch: bool,
     /// The contenders whose identity is wanted.
-    pub(super) identities: SmallVec<[Contender; 1]>,
+    pub(super) identities: Vec<Contender>,
 }
 
 pub(super) struct DirectoryView {
@@ -86,7 +83,6 @@ impl DirectoryView {
     /// What our nodes of this layout know of the other.
     pub(super) fn other_layout(&mut self, ours: Layout) -> &mut OtherLayout {
         let position = self.other_layouts.iter().position(|other| other.ours == ours).unwrap_or_else(|| {
-            self.other_layouts.reserve_exact(1);
             self.other_layouts.push(OtherLayout::new(ours));
             self.other_layouts.len() - 1
         });
@@ -109,13 +105,21 @@ impl DirectoryView {
         self.watches.iter().any(|(watched, _)| watched == contender)
     }
 
-    /// Who is behind this entry, as far as is known.
-    pub(super) fn holder(&self, entry: &ContenderEntry, own_identity: &str) -> Holder {
-        if entry.own.is_some() {
-            return Holder::ThisClient(own_identity.into());
+    /// Notes that a waiter of this kind needs to learn when these nodes go. It is an error if an ACL forbids that.
+    pub(super) fn watch(&mut self, kind: Kind, predecessors: Vec<Contender>) -> Result<(), LockError> {
+        if let Some((_, error)) = self.unwatchable.as_ref().filter(|(contender, _)| predecessors.contains(contender)) {
+            return Err(error.clone());
         }
-        let asked = self.identities.iter().find(|(contender, _)| *contender == entry.contender);
-        asked.and_then(|(_, identity)| identity.clone()).map_or(Holder::Unknown, Holder::Other)
+        // A semaphore waits for any of several nodes, so it watches the directory.
+        self.needs.directory_watch |= matches!(kind, Kind::Permit(_));
+        self.needs.watches.extend(predecessors);
+        Ok(())
+    }
+
+    /// Who owns another client's node, if that has been read.
+    pub(super) fn holder(&self, of: &Contender) -> Option<Holder> {
+        let (_, identity) = self.identities.iter().find(|(contender, _)| contender == of)?;
+        identity.clone().map(Holder::Other)
     }
 
     /// The response to a listing has come, whatever it is.
@@ -243,15 +247,9 @@ impl DirectoryView {
     }
 }
 
-/// The identity that a node's data shows. It is empty if the data does not tell.
-pub(super) fn identity_in(data: &[u8]) -> String {
-    let data = if data == REVOKE { &[] } else { &data[..data.len().min(MAX_IDENTITY_BYTES)] };
-    String::from_utf8_lossy(data).into_owned()
-}
-
 /// A queue's views: one as a rule, and one more for each further session on which it has nodes.
 #[derive(Default)]
-pub(super) struct DirectoryViews(SmallVec<[DirectoryView; 1]>);
+pub(super) struct DirectoryViews(Vec<DirectoryView>);
 
 impl DirectoryViews {
     pub(super) fn get(&self, session: SessionId) -> Option<&DirectoryView> {
@@ -265,6 +263,7 @@ impl DirectoryViews {
     /// The view of a session that is ready, which is made if there is none.
     pub(super) fn open(&mut self, session: SessionId, now: Moment) -> &mut DirectoryView {
         let position = self.0.iter().position(|view| view.session == session).unwrap_or_else(|| {
+            self.0.reserve_exact(1);
             self.0.push(DirectoryView::new(session, now));
             self.0.len() - 1
         });

@@ -2,28 +2,20 @@
 //!
 //! These nodes are few, and they take their steps from the oldest to the newest.
 
-use std::time::Duration;
-
-use smallvec::SmallVec;
-
-use super::contenders::Obstacles;
 use super::node::{CreateStrategy, Creation, NodeState, OwnWatch, Placement};
 use super::other_layout::Clearance;
-use super::view::{DirectoryView, NeededRequests, identity_in};
+use super::view::DirectoryView;
 use super::watch_and_delete::SendOutcome;
 use super::{Queue, QueueStep, QueuedClaim, operation};
 use crate::messages::{NewNode, Request, SessionId};
-use crate::names::{Contender, Kind, Layout, path};
+use crate::names::{Contender, Kind, Layout, identity_in, path};
 use crate::protocol::context::Context;
 use crate::protocol::session::{Batching, Operation, Work};
 use crate::protocol::{Effect, Grant, Holder, NodeId, Patience, Refusal};
-use crate::time::Moment;
 
 /// With so many abandoned nodes still to delete, a queue creates no more. Callers that time out one after another
 /// would otherwise each leave one.
 const MAX_ABANDONED_NODES: usize = 32;
-/// A waiter that is going to list again before its turn puts its own watch off for so many times `watch_delay`.
-const WATCH_DELAYS_FAR_BACK: u32 = 5;
 
 /// What the earlier waiters of a queue mean for the next one.
 struct EarlierWaiters {
@@ -61,7 +53,7 @@ enum WaiterAction {
 impl Queue {
     /// Advances each waiter. Gives whether a node has left the waiters and made room for a caller from the backlog.
     pub(super) fn advance_waiters(&mut self, cx: &mut Context<'_>) -> bool {
-        let ungranted = SmallVec::<[NodeId; 16]>::from_slice(self.nodes.ungranted());
+        let ungranted = self.nodes.ungranted().to_vec();
         let is_placed = |id: &NodeId| self.nodes.get(*id).is_some_and(|node| node.state.placement().is_some());
         let mut earlier = EarlierWaiters {
             are_created: self.rollover.is_none() && self.nodes.abandoned() < MAX_ABANDONED_NODES,
@@ -162,10 +154,7 @@ impl Queue {
             Operation { batching, ..operation(self.id, Request::Create(new_node), QueueStep::Create(id)) },
             cx.now,
         );
-        // The node's number may make the listing needless. That is worth a possible second round trip if the listing
-        // would be long, and in-process, where a round trip is free.
-        let awaits_number = session.timing().is_none() || view.contenders.are_many_and_ours();
-        view.needs.listing_after_creates |= lists && !awaits_number;
+        view.needs.listing_after_creates |= lists;
     }
 
     /// Looks at what is in a waiting node's way, and tells its view what it needs to learn more.
@@ -194,8 +183,6 @@ impl Queue {
         }
         let are_outdated = obstacles.are_outdated(|contender| view.is_watching(contender));
         placement.blocked = are_outdated || !obstacles.admit();
-        let lists_again = obstacles.outnumber_watches() || (are_outdated && placement.watch != OwnWatch::Off);
-        defer_own_watch(placement, lists_again, view.listed_at, cx.settings.watch_delay);
         if !placement.blocked {
             return pass_other_layout(*caller, placement, view, &self.dir, cx);
         }
@@ -207,22 +194,24 @@ impl Queue {
             view.needs.keeps_watches = true;
             return WaiterAction::Wait;
         }
+        let (caller, predecessors) = (*caller, obstacles.to_watch());
+        let first = obstacles.iter().next().map(|first| (first.contender.clone(), first.own));
+        if caller.terms.patience == Patience::Try {
+            return match first.and_then(|(first, own)| self.find_out_who(session, first, own, cx)) {
+                Some(holder) => WaiterAction::Refuse(Refusal::Busy(holder)),
+                None => WaiterAction::Wait,
+            };
+        }
+        if let Err(error) = view.watch(caller.terms.kind, predecessors) {
+            return WaiterAction::Refuse(Refusal::Failed(error));
+        }
         // Only the first of our waiters asks who holds, and only once. It is for the message of a timeout.
         let asks = caller.terms.patience == Patience::Limited && !earlier.exist && !placement.asked_for_holder;
         placement.asked_for_holder |= asks;
-        let mut needs = NeededRequests::default();
-        let caller = *caller;
-        let own_obstacle = obstacles.iter().next().and_then(|first| self.nodes.get(first.own?));
-        let verdict = request_watches(caller, &obstacles, view, &mut needs, || {
-            self.identities.shown_by(own_obstacle, cx.settings)
-        });
-        if asks && let Some(first) = obstacles.iter().next().filter(|first| first.own.is_none()) {
-            needs.identities.push(first.contender.clone());
+        if asks && let Some((first, None)) = first {
+            view.needs.identities.push(first);
         }
-        view.needs.watches.extend(needs.watches);
-        view.needs.identities.extend(needs.identities);
-        view.needs.directory_watch |= needs.directory_watch;
-        verdict
+        WaiterAction::Wait
     }
 
     /// Nobody is in the way. Grants the lock, if the node is known to exist and the lease allows it.
@@ -265,20 +254,6 @@ impl Queue {
     }
 }
 
-/// Saves the request that watches a waiter's own node, where a second listing shows that node shortly before its turn.
-///
-/// A node that is next in line is watched `watch_delay` after the last listing, as a holder's is. A waiter that has
-/// only one listing, since few are ahead of it, sets its watch at once.
-fn defer_own_watch(placement: &mut Placement, lists_again: bool, listed_at: Moment, watch_delay: Duration) {
-    placement.watch = match placement.watch {
-        OwnWatch::Off | OwnWatch::Deferred(_) if lists_again => {
-            OwnWatch::Deferred(listed_at + watch_delay * WATCH_DELAYS_FAR_BACK)
-        }
-        OwnWatch::Deferred(_) => OwnWatch::Deferred(listed_at + watch_delay),
-        unchanged => unchanged,
-    };
-}
-
 /// Decides for a node that has nobody in its way in its own directory, `dir`.
 fn pass_other_layout(
     caller: QueuedClaim,
@@ -309,38 +284,4 @@ fn pass_other_layout(
         Clearance::Behind(_) | Clearance::Unknown => WaiterAction::Wait,
         Clearance::Unreadable(error) => WaiterAction::Refuse(Refusal::Failed(error.clone())),
     }
-}
-
-/// Notes what a blocked caller needs: to learn when its way is free or, if it only tries, who is in it.
-fn request_watches(
-    caller: QueuedClaim,
-    obstacles: &Obstacles<'_>,
-    view: &DirectoryView,
-    needs: &mut NeededRequests,
-    own_identity: impl FnOnce() -> String,
-) -> WaiterAction {
-    let kind = caller.terms.kind;
-    if caller.terms.patience == Patience::Try {
-        let Some(first) = obstacles.iter().next() else { return WaiterAction::Wait };
-        return match view.holder(first, &own_identity()) {
-            Holder::Unknown => {
-                needs.identities.push(first.contender.clone());
-                WaiterAction::Wait
-            }
-            holder => WaiterAction::Refuse(Refusal::Busy(holder)),
-        };
-    }
-    // A semaphore waits for any of several nodes, so it watches the directory.
-    needs.directory_watch = matches!(kind, Kind::Permit(_));
-    let count = kind.watched(obstacles.iter().rev().map(|entry| entry.contender.marker));
-    for predecessor in obstacles.iter().rev().take(count).take_while(|entry| entry.own.is_none()) {
-        if let Some((unwatchable, error)) = &view.unwatchable
-            && *unwatchable == predecessor.contender
-        {
-            needs.watches.clear();
-            return WaiterAction::Refuse(Refusal::Failed(error.clone()));
-        }
-        needs.watches.push(predecessor.contender.clone());
-    }
-    WaiterAction::Wait
 }

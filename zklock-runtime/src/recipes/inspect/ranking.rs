@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::LockKind;
 use crate::messages::NodeData;
-use crate::names::{Contender, Marker, stated_limit};
+use crate::names::{Contender, Kind, Layout, Marker};
 
 /// A contender's node, as it was read.
 pub(crate) struct ContenderNode {
@@ -18,7 +18,7 @@ pub(crate) struct ContenderNode {
 
 impl ContenderNode {
     pub(crate) fn new(path: Arc<str>, node: NodeData) -> Option<Self> {
-        let contender = Contender::parse(path.rsplit('/').next()?)?;
+        let mut contender = Contender::parse(path.rsplit('/').next()?)?;
         let kind = match contender.marker {
             Marker::Mutex | Marker::KazooLock => LockKind::Mutex,
             Marker::Read | Marker::KazooRead => LockKind::Read,
@@ -26,7 +26,20 @@ impl ContenderNode {
             Marker::Lease => LockKind::Semaphore,
             Marker::Latch => LockKind::Latch,
         };
+        // kazoo's readers hold together too.
+        if kind == LockKind::Read {
+            contender.marker = Marker::Read;
+        }
         Some(Self { path, node, is_holder: false, contender, kind })
+    }
+
+    /// The kind of lock by whose rule the node's owner waits.
+    fn rule(&self) -> Kind {
+        match self.contender.limit {
+            Some(limit) => Kind::Permit(limit.try_into().unwrap_or(u32::MAX)),
+            None if self.kind == LockKind::Read => Kind::Read,
+            None => Kind::Mutex,
+        }
     }
 }
 
@@ -36,25 +49,15 @@ pub(crate) fn rank(
     mut permits: Vec<ContenderNode>,
     gate: Vec<ContenderNode>,
 ) -> Vec<ContenderNode> {
-    let readers = direct.iter().take_while(|entry| entry.kind == LockKind::Read).count();
-    let first = direct.first().map(|entry| entry.contender.sequence);
-    // A semaphore and another kind of lock on one path wait for each other. The older goes first, and on a tie the latter.
     let [oldest_direct, oldest_permit] =
         [&direct, &permits].map(|nodes| nodes.first().map_or(i64::MAX, |oldest| oldest.node.zxid));
-    for (place, entry) in direct.iter_mut().enumerate() {
-        // A downgrading Curator writer holds two nodes with one number.
-        let is_in_front = place < readers || Some(entry.contender.sequence) == first;
-        entry.is_holder = is_in_front && entry.node.zxid <= oldest_permit;
+    let stated_limit = permits.iter().find_map(|permit| permit.contender.limit);
+    let common_limit = stated_limit.unwrap_or_else(|| infer_limit(&permits, gate.first()));
+    for permit in &mut permits {
+        permit.contender.limit.get_or_insert(common_limit);
     }
-
-    // A permit is granted if the permits ahead of it are fewer than the lowest limit that it or they state.
-    let limit_of = |permit: &ContenderNode| stated_limit(&permit.contender.name);
-    let common_limit = permits.iter().find_map(limit_of).unwrap_or_else(|| infer_limit(&permits, gate.first()));
-    let mut lowest_limit = usize::MAX;
-    for (place, permit) in permits.iter_mut().enumerate() {
-        lowest_limit = lowest_limit.min(limit_of(permit).unwrap_or(common_limit));
-        permit.is_holder = place < lowest_limit && permit.node.zxid < oldest_direct;
-    }
+    mark_holders(&mut direct, Layout::Direct, oldest_permit);
+    mark_holders(&mut permits, Layout::Permits, oldest_direct);
 
     // The caller with the waiting permit also holds the gate, and is listed only once.
     let listed_already = usize::from(permits.iter().any(|permit| !permit.is_holder));
@@ -63,6 +66,19 @@ pub(crate) fn rank(
     let mut ranked: Vec<_> = direct.into_iter().chain(permits).chain(at_gate).collect();
     ranked.sort_by_key(|entry| !entry.is_holder);
     ranked
+}
+
+/// Applies the grant rule to the nodes of one directory. `oldest_other` is the zxid of the other layout's oldest node.
+fn mark_holders(nodes: &mut [ContenderNode], layout: Layout, oldest_other: i64) {
+    // A downgrading Curator writer holds two nodes with one number, so neither counts as earlier.
+    let may_hold = |own: &ContenderNode| {
+        let contenders = nodes.iter().map(|other| &other.contender);
+        own.rule().may_hold(contenders.take_while(|other| other.sequence < own.contender.sequence))
+    };
+    let in_front = nodes.partition_point(may_hold);
+    for entry in &mut nodes[..in_front] {
+        entry.is_holder = layout.goes_first(entry.node.zxid, oldest_other);
+    }
 }
 
 /// For permits that state no limit. Only the gate's holder can be waiting for one, and its permit is then the newest.
@@ -76,7 +92,6 @@ fn infer_limit(permits: &[ContenderNode], gate_holder: Option<&ContenderNode>) -
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::names::Kind;
 
     /// A node of the one session that all these callers share.
     fn node(prefix: &str, zxid: i64) -> ContenderNode {
