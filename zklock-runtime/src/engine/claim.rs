@@ -146,7 +146,7 @@ impl Ticket {
             Some(end) => self.engine.release_after_delay(&self.claim.dir, id, end),
             None => self.engine.update(|protocol| {
                 let is_tainted = is_tainted || self.claim.loss(protocol.now()).is_some();
-                protocol.release(&self.claim.dir, id, if is_tainted { Ending::Tainted } else { Ending::Clean });
+                protocol.release(&self.claim.dir, id, if is_tainted { Ending::CutShort } else { Ending::Clean });
             }),
         };
         if released.is_err() {

@@ -70,7 +70,7 @@ pub(crate) enum Patience {
 pub(crate) enum Ending {
     Clean,
     /// The body was cut short or lost its lock, and may have requests in flight. No other caller may get its token.
-    Tainted,
+    CutShort,
 }
 
 pub(crate) struct Grant {

@@ -72,7 +72,7 @@ pub(super) struct Ephemerals {
 impl Protocol {
     /// Creates a node in `dir`, whose name is `prefix` and a number. `prefix` has to be unique.
     ///
-    /// Gives `None` if the client takes no new work or has no room. A shutdown lets this through for as long as any claim is left.
+    /// Gives `None` if the client takes no new work or is full. A shutdown lets this through for as long as any claim is left.
     pub(crate) fn create_ephemeral(
         &mut self,
         dir: Arc<str>,
@@ -249,7 +249,7 @@ impl Ephemerals {
     /// Makes the node due if it has a request to send, and forgets a released node that needs no delete.
     fn schedule(&mut self, id: EphemeralId, cx: &mut Context<'_>) {
         let Some(node) = self.nodes.get(&id) else { return };
-        let is_left_to_timer = cx.sessions.get(node.session).is_none_or(|session| session.is_hopeless());
+        let is_left_to_timer = cx.sessions.get(node.session).is_none_or(|session| session.is_left_to_expire());
         if node.is_released && (is_left_to_timer || matches!(node.presence, Presence::Absent { .. })) {
             return self.forget(id, ErrorKind::Lost, cx);
         }
@@ -267,7 +267,7 @@ impl Ephemerals {
         self.due.remove(&(node.session, id));
         cx.directories.leave(&node.dir, cx.now);
         if let Some(session) = cx.sessions.get(node.session) {
-            session.room.free(node.reservation);
+            session.capacity.free(node.reservation);
         }
     }
 

@@ -142,7 +142,7 @@ impl Protocol {
 
     fn report_changes(&mut self) {
         while let Some((id, change)) = self.sessions.find(|session| session.take_change()) {
-            if matches!(change, SessionChange::Retired | SessionChange::Hopeless) {
+            if matches!(change, SessionChange::Retired | SessionChange::LeftToExpire) {
                 self.give_up_ephemerals(id);
             }
             let (queues, _, mut cx) = self.parts();
@@ -152,7 +152,7 @@ impl Protocol {
                 SessionChange::LeaseRegained => {}
                 SessionChange::LeaseLapsed => queue.on_lease_lapsed(id, &mut cx),
                 SessionChange::Retired => queue.on_session_retired(id, &mut cx),
-                SessionChange::Hopeless => queue.forget_releases(id, &mut cx),
+                SessionChange::LeftToExpire => queue.forget_releases(id, &mut cx),
             });
         }
     }

@@ -105,19 +105,19 @@ pub(super) struct Queries {
     traffic: BTreeMap<QueryClass, Traffic>,
     last_id: QueryId,
     /// How many more watches may be open.
-    room_for_watches: usize,
+    watches_left: usize,
 }
 
 impl Default for Queries {
     fn default() -> Self {
-        Self { open: BTreeMap::new(), traffic: BTreeMap::new(), last_id: 0, room_for_watches: MAX_WATCHES }
+        Self { open: BTreeMap::new(), traffic: BTreeMap::new(), last_id: 0, watches_left: MAX_WATCHES }
     }
 }
 
 impl Queries {
     fn add(&mut self, query: Query, now: Moment) -> QueryId {
         self.last_id += 1;
-        self.room_for_watches -= usize::from(query.class() == QueryClass::Watch);
+        self.watches_left -= usize::from(query.class() == QueryClass::Watch);
         let no_traffic = || Traffic { unsent: BTreeSet::new(), in_flight: BTreeMap::new(), last_progress: now };
         self.traffic.entry(query.class()).or_insert_with(no_traffic).unsent.insert(self.last_id);
         self.open.insert(self.last_id, OpenQuery { query, stage: QueryStage::Unsent });
@@ -127,7 +127,7 @@ impl Queries {
     /// Forgets a query, and gives the stage that it had reached.
     fn remove(&mut self, id: QueryId) -> Option<QueryStage> {
         let OpenQuery { query, stage, .. } = self.open.remove(&id)?;
-        self.room_for_watches += usize::from(query.class() == QueryClass::Watch);
+        self.watches_left += usize::from(query.class() == QueryClass::Watch);
         if let Some(traffic) = self.traffic.get_mut(&query.class()) {
             traffic.unsent.remove(&id);
         }
@@ -271,7 +271,7 @@ impl Protocol {
         if let Some(error) = &self.error_for_new_calls {
             return Err(error.clone());
         }
-        if self.queries.room_for_watches == 0 {
+        if self.queries.watches_left == 0 {
             let message = "this client watches 100,000 nodes already; watch fewer locks, or a smaller tree";
             return Err(LockError::new(ErrorKind::Overloaded, message));
         }
@@ -301,7 +301,7 @@ impl Protocol {
 
     /// Lets a test reach the bound on watches quickly.
     #[cfg(test)]
-    pub(crate) fn set_room_for_watches(&mut self, room: usize) {
-        self.queries.room_for_watches = room;
+    pub(crate) fn set_watches_left(&mut self, count: usize) {
+        self.queries.watches_left = count;
     }
 }

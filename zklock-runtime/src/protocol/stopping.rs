@@ -48,7 +48,7 @@ impl Protocol {
     pub(crate) fn end_delays(&mut self, time: Moment) {
         while let Some(first) = self.delays.releases.first_entry().filter(|first| first.key().0 <= time) {
             let ((_, claim), dir) = first.remove_entry();
-            self.release(&dir, claim, Ending::Tainted);
+            self.release(&dir, claim, Ending::CutShort);
         }
     }
 

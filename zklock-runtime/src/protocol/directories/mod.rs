@@ -19,9 +19,9 @@ use crate::time::Moment;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-/// What we believe of a directory on the server. It only saves requests: anybody may remove an empty one at any time.
+/// What we last knew of a directory on the server. It only saves requests: anybody may remove an empty one at any time.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Belief {
+enum Presence {
     /// We have sent no request for the directory, so it is not ours to remove.
     #[default]
     Untouched,
@@ -54,7 +54,7 @@ struct Directory {
     epoch: u64,
     /// When the directory is to be swept, if it has no users.
     due: Moment,
-    belief: Belief,
+    presence: Presence,
     last_use: LastUse,
     /// Whether its last listing showed a child with the name of a semaphore's directory of permits.
     has_leases: bool,
@@ -152,7 +152,7 @@ impl Directories {
             if known.users > 0 || is_root {
                 return;
             }
-            if known.belief != Belief::Untouched {
+            if known.presence != Presence::Untouched {
                 let idle = Idle { dir: dir.into(), epoch: known.epoch };
                 return self.schedule(idle, due);
             }
@@ -172,9 +172,9 @@ impl Directories {
         self.known.get_mut(&idle.dir).filter(|known| known.epoch == idle.epoch)
     }
 
-    /// The requests that make the levels of `dir` that are not believed to exist, outermost first.
+    /// The requests that make the levels of `dir` that may be missing, outermost first.
     pub(super) fn make_missing(&mut self, dir: &str) -> Vec<(Arc<str>, Request)> {
-        self.make(dir, |belief| matches!(belief, Belief::Untouched | Belief::MaybeMissing))
+        self.make(dir, |presence| matches!(presence, Presence::Untouched | Presence::MaybeMissing))
     }
 
     /// The requests that make every level of `dir`, outermost first.
@@ -182,13 +182,13 @@ impl Directories {
         self.make(dir, |_| true)
     }
 
-    fn make(&mut self, dir: &str, is_needed: impl Fn(Belief) -> bool) -> Vec<(Arc<str>, Request)> {
+    fn make(&mut self, dir: &str, is_needed: impl Fn(Presence) -> bool) -> Vec<(Arc<str>, Request)> {
         let mut requests = Vec::new();
         for dir in ancestry(dir) {
             let persistent = self.is_root(dir);
-            let Some(known) = self.known.get_mut(dir).filter(|known| is_needed(known.belief)) else { break };
-            if known.belief != Belief::MadeByUs {
-                known.belief = Belief::Exists;
+            let Some(known) = self.known.get_mut(dir).filter(|known| is_needed(known.presence)) else { break };
+            if known.presence != Presence::MadeByUs {
+                known.presence = Presence::Exists;
             }
             let path = Arc::<str>::from(dir);
             requests.push((path.clone(), Request::MakeDir { path, persistent }));
@@ -209,12 +209,12 @@ impl Directories {
     }
 
     pub(super) fn on_made(&mut self, dir: &str) {
-        self.believe(dir, Belief::MadeByUs);
+        self.set_presence(dir, Presence::MadeByUs);
     }
 
     /// A request that would have made `dir` was not carried out.
     pub(super) fn on_not_made(&mut self, dir: &str) {
-        self.believe(dir, Belief::MaybeMissing);
+        self.set_presence(dir, Presence::MaybeMissing);
     }
 
     /// A node of ours with this number has been created in `dir`.
@@ -235,9 +235,9 @@ impl Directories {
         }
     }
 
-    fn believe(&mut self, dir: &str, belief: Belief) {
+    fn set_presence(&mut self, dir: &str, presence: Presence) {
         if let Some(known) = self.known.get_mut(dir) {
-            known.belief = belief;
+            known.presence = presence;
         }
     }
 }

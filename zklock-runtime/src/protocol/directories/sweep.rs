@@ -4,7 +4,7 @@
 //! The client then reads it, and deletes it on two conditions:
 //!
 //! - It bears zklock's mark. Directories that others have made stay.
-//! - Nobody has created a node in it since our last one. A later user still believes that the directory exists, and
+//! - Nobody has created a node in it since our last one. A later user still expects the directory to exist, and
 //!   would lose a round trip if it went. That user removes it in turn. In case it cannot, as when it is a Curator
 //!   client, we look once more, and delete the directory if it has been unused meanwhile.
 //!
@@ -13,7 +13,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Belief, Directories, Idle, LastUse};
+use super::{Directories, Idle, LastUse, Presence};
 use crate::messages::{DIR_MARK, Fault, NodeData, Reply, Request, Response, SessionId};
 use crate::names::path;
 use crate::protocol::session::{Batching, Operation, Session, trim};
@@ -43,7 +43,7 @@ enum SweepStep {
 impl Directories {
     /// When to sweep on this session.
     pub(in crate::protocol) fn next_sweep<P: Clone>(&self, session: &Session<P>) -> Moment {
-        if !self.has_capacity(session) {
+        if !self.may_send(session) {
             Moment::NEVER
         } else if self.to_delete.is_empty() && self.to_delete_singly.is_empty() {
             self.batch_gathered_at()
@@ -67,7 +67,7 @@ impl Directories {
     }
 
     /// Sweeps take at most half of the window, so that they neither hold up locks nor fall behind them.
-    fn has_capacity<P: Clone>(&self, session: &Session<P>) -> bool {
+    fn may_send<P: Clone>(&self, session: &Session<P>) -> bool {
         self.bytes_in_flight.values().sum::<usize>() < session.window_size() / 2
     }
 
@@ -101,7 +101,7 @@ impl Directories {
         }
         // Responses lead to further steps. Those must not take a few newly due directories along each time.
         let cutoff = if now >= self.batch_gathered_at() { now } else { Moment::default() };
-        while self.has_capacity(session) {
+        while self.may_send(session) {
             let steps = self.next_steps(cutoff);
             if steps.is_empty() {
                 break;
@@ -151,7 +151,7 @@ impl Directories {
             if is_urgent {
                 known.last_use = LastUse::Unknown;
             }
-            if known.belief == Belief::MadeByUs && known.last_use == LastUse::Unknown {
+            if known.presence == Presence::MadeByUs && known.last_use == LastUse::Unknown {
                 self.to_delete.push_back(idle);
             } else {
                 reads.push(SweepStep::Read(idle));
@@ -168,7 +168,7 @@ impl Directories {
             && let Some(idle) = list(self).pop_front()
         {
             if let Some(known) = self.still_idle(&idle) {
-                known.belief = Belief::MaybeMissing;
+                known.presence = Presence::MaybeMissing;
                 bytes += idle.dir.len();
                 batch.push(idle);
             }
@@ -201,7 +201,7 @@ impl Directories {
             LastUse::Ours { next_sequence } if next_sequence != node.next_sequence => {
                 known.last_use = LastUse::Others { next_sequence: node.next_sequence };
                 // The later user may remove the directory before our next look at it.
-                known.belief = Belief::MaybeMissing;
+                known.presence = Presence::MaybeMissing;
                 self.schedule(idle, read_at + linger);
             }
             LastUse::Others { next_sequence } if next_sequence != node.next_sequence => self.forget(&idle),

@@ -1,15 +1,16 @@
-//! Callers joining a queue, getting a node, and leaving it: by their own release, by a refusal, or by a loss.
+//! Callers joining a queue, getting a node, and leaving it or passing it on in a batch.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::node::{Creation, Deletion, NodeState, OwnWatch};
+use super::node::{NodeState, OwnNode};
 use super::{Queue, QueuedClaim};
+use crate::config::Settings;
 use crate::error::{ErrorKind, LockError};
-use crate::names::Kind;
+use crate::names::{Kind, identity_with_function};
 use crate::protocol::context::Context;
-use crate::protocol::session::Batching;
-use crate::protocol::{ClaimId, Effect, Ending, Loss, NodeId, Refusal};
+use crate::protocol::{ClaimId, Effect, Ending, NodeId, Refusal};
 use crate::time::Moment;
 
 /// The most nodes that wait on one path. They hide the round trips of a busy key, and other processes still get their
@@ -35,12 +36,12 @@ impl Queue {
         self.identities.insert(claim, identity);
     }
 
-    /// Gives nodes to the first callers of the backlog, as far as there is room.
+    /// Gives nodes to the first callers of the backlog, up to the limit on waiting nodes.
     pub(super) fn assign_nodes(&mut self, cx: &mut Context<'_>) {
         while self.rollover.is_none()
             && let Some(caller) = self.backlog.first()
             && !self.joins_batch(caller)
-            && self.has_room_for(caller.terms.kind)
+            && self.may_add_node(caller.terms.kind)
         {
             self.backlog.remove(caller.id);
             let reserved = if self.nodes.claimed() >= MAX_NODES {
@@ -66,7 +67,7 @@ impl Queue {
         caller.terms.batched && last().is_some_and(|last| last.terms.batched && self.identities.are_alike(last, caller))
     }
 
-    fn has_room_for(&self, kind: Kind) -> bool {
+    fn may_add_node(&self, kind: Kind) -> bool {
         let (ungranted, holders) = (self.nodes.ungranted().len(), self.nodes.holders());
         if ungranted < MAX_WAITING_NODES {
             return true;
@@ -133,82 +134,37 @@ impl Queue {
         let last = state.caller()?;
         (last.terms.batched && self.identities.are_alike(last, next) && !is_over).then_some(next)
     }
+}
 
-    /// Parts a node from its caller, and sees to its deletion. `to_tell` is the claim that hears when that is done.
-    fn start_release(&mut self, id: NodeId, to_tell: Option<ClaimId>, cx: &mut Context<'_>) {
-        self.stop_using(id, cx);
-        let Some(node) = self.nodes.get(id) else { return };
-        let deletion = match &node.state {
-            NodeState::Creating(_, Creation::Unsent(_)) => {
-                self.nodes.forget(id, cx);
-                if let Some(claim) = to_tell {
-                    cx.effects.push(Effect::Cleared(claim));
-                }
-                return;
-            }
-            NodeState::Creating(_, Creation::Sent(_)) => Deletion::AwaitingCreate,
-            NodeState::Creating(_, Creation::ReplyLost) => Deletion::AwaitingListing,
-            NodeState::Waiting(_, placement) | NodeState::Held(_, placement) => {
-                Deletion::Unsent(placement.contender.clone(), Batching::Batchable)
-            }
-            // The node is probably gone, and a delete that fails would roll its neighbours back.
-            NodeState::Lost(_, contender) => Deletion::Unsent(contender.clone(), Batching::Alone),
-            NodeState::Releasing(..) => return,
-        };
-        if let Deletion::Unsent(contender, _) = &deletion {
-            for view in self.views.iter_mut() {
-                view.contenders.remove_own(contender);
-            }
-        }
-        self.nodes.transition(id, cx, |_| NodeState::Releasing(to_tell, deletion));
+/// The identities that single callers show in their nodes, in place of the client's. Most callers have no entry.
+#[derive(Default)]
+pub(super) struct Identities(BTreeMap<ClaimId, Arc<str>>);
+
+impl Identities {
+    pub(super) fn insert(&mut self, claim: ClaimId, identity: Arc<str>) {
+        self.0.insert(claim, identity);
     }
 
-    /// The watch on the node itself is left to its deletion, which saves a request.
-    fn stop_using(&mut self, id: NodeId, cx: &mut Context<'_>) {
-        let Some(node) = self.nodes.get(id) else { return };
-        let (Some(placement), Some(session)) = (node.state.placement(), cx.sessions.get(node.session)) else { return };
-        session.stop_using((self.id, id));
-        if let OwnWatch::Asked(watch) | OwnWatch::On(watch) = placement.watch {
-            session.forget_watch(watch);
-        }
+    pub(super) fn remove(&mut self, claim: ClaimId) {
+        self.0.remove(&claim);
     }
 
-    /// Gives a waiter's node up, and puts its caller back into the backlog, in the place that it had.
-    pub(super) fn requeue(&mut self, id: NodeId, cx: &mut Context<'_>) {
-        if let Some(caller) = self.nodes.get(id).and_then(|node| node.state.waiter()) {
-            self.start_release(id, None, cx);
-            self.backlog.push(caller);
-        }
+    /// What a caller's node shows, unless that is just the client's identity.
+    pub(super) fn get(&self, caller: QueuedClaim, settings: &Settings) -> Option<Arc<str>> {
+        self.0.get(&caller.id).cloned().or_else(|| {
+            let function = caller.terms.function.filter(|_| settings.identity_is_default)?;
+            Some(identity_with_function(&settings.identity, function, caller.terms.batched).into())
+        })
     }
 
-    /// Gives a waiter's node up, and puts its caller behind all who have come so far.
-    pub(super) fn step_back(&mut self, id: NodeId, caller: QueuedClaim, cx: &mut Context<'_>) {
-        self.start_release(id, None, cx);
-        #[cfg(test)]
-        cx.effects.step_backs.push(self.dir.clone());
-        self.backlog.push(QueuedClaim { place: self.newest_claim + 1, ..caller });
+    /// Whether one node can stand for both callers. They may come from different functions.
+    pub(super) fn are_alike(&self, first: QueuedClaim, second: QueuedClaim) -> bool {
+        self.0.get(&first.id) == self.0.get(&second.id)
     }
 
-    /// Gives a waiter's node up, and refuses its caller.
-    pub(super) fn refuse_node(&mut self, id: NodeId, refusal: Refusal, cx: &mut Context<'_>) {
-        if let Some(caller) = self.nodes.get(id).and_then(|node| node.state.waiter()) {
-            self.start_release(id, None, cx);
-            cx.effects.push(Effect::Refused(caller.id, refusal));
-        }
-    }
-
-    /// The node can no longer be relied on. A holder has lost its lock, and a waiter queues again.
-    pub(super) fn lose(&mut self, id: NodeId, loss: Loss, cx: &mut Context<'_>) {
-        let Some(NodeState::Held(caller, placement)) = self.nodes.get(id).map(|node| &node.state) else {
-            self.requeue(id, cx);
-            return;
-        };
-        let (caller, contender) = (*caller, placement.contender.clone());
-        cx.effects.push(Effect::Lost(caller.id, loss));
-        self.stop_using(id, cx);
-        for view in self.views.iter_mut() {
-            view.contenders.disown(&contender);
-        }
-        self.nodes.transition(id, cx, |_| NodeState::Lost(caller, contender));
+    /// What one of our nodes shows. If the node or its caller is unknown, that is the client's identity.
+    pub(super) fn shown_by(&self, node: Option<&OwnNode>, settings: &Settings) -> String {
+        let own = node.and_then(|node| self.get(node.state.caller()?, settings));
+        own.as_deref().unwrap_or(&settings.identity).into()
     }
 }

@@ -1,4 +1,4 @@
-//! What a listing of the directory means for a queue.
+//! What a listing of the directory means for a queue, and when a quiet directory is listed again.
 //!
 //! A session's replies come in order. So a listing speaks for every node of that session whose create was answered
 //! before it, or was sent on an earlier connection.
@@ -7,12 +7,16 @@ use std::collections::HashMap;
 
 use super::contenders::{ContenderEntry, Contenders};
 use super::node::{CreateStrategy, NodeState, OwnNode};
-use super::{Queue, QueueStep};
+use super::{Queue, QueueStep, operation};
 use crate::error::LockError;
-use crate::messages::{Fault, Reply, Response, SessionId};
-use crate::names::{Contender, LEASES, Layout};
+use crate::messages::{Fault, Reply, Request, Response, SessionId};
+use crate::names::{Contender, LEASES, Layout, path};
 use crate::protocol::context::Context;
+use crate::protocol::session::Work;
 use crate::protocol::{Loss, Note, Refusal};
+
+/// Up to so many holders each read their own node. A listing may be far larger, but it serves any number of them.
+const FEW_HOLDERS: usize = 8;
 
 impl Queue {
     pub(super) fn on_listing_response(
@@ -96,20 +100,6 @@ impl Queue {
         }
     }
 
-    /// Finds the nodes whose create's reply was lost, by their UUIDs.
-    fn find_lost_creates(&mut self, session: SessionId, listing: &[Contender], cx: &mut Context<'_>) {
-        let in_doubt = self.nodes.iter().filter(|node| node.session == session && node.state.is_in_doubt());
-        let find =
-            |node: &OwnNode| (node.id, listing.iter().find(|other| other.name.starts_with(&node.prefix)).cloned());
-        // The newest go first, so that a node that has to be created again finds out whether they have overtaken it.
-        for (id, found) in in_doubt.rev().map(find).collect::<Vec<_>>() {
-            match found {
-                Some(contender) => self.place(id, contender, None, cx),
-                None => self.create_again(id, CreateStrategy::Rebuild, cx),
-            }
-        }
-    }
-
     /// Tells our contenders from others', and leaves out those that we have released: they are in nobody's way.
     fn identify(&self, listing: Vec<Contender>) -> Vec<ContenderEntry> {
         let by_prefix: HashMap<&str, &OwnNode> = self.nodes.iter().map(|node| (&*node.prefix, node)).collect();
@@ -153,6 +143,43 @@ impl Queue {
             if is_waiting || is_in_doubt {
                 self.refuse_node(id, Refusal::Failed(error.clone()), cx);
             }
+        }
+    }
+
+    /// Looks again at a quiet directory, since a server drops a watch in silence if the client may no longer read the
+    /// node. That is after half the session timeout if somebody waits, and otherwise after the whole session timeout.
+    pub(super) fn run_audits(&mut self, cx: &mut Context<'_>) {
+        let (holders, has_waiters) = (self.nodes.holders(), !self.nodes.ungranted().is_empty());
+        if holders == 0 && !has_waiters {
+            return;
+        }
+        for view in self.views.iter_mut() {
+            let Some(session) = cx.sessions.get(view.session) else { continue };
+            let Some(timing) = session.timing() else { continue };
+            let due = match has_waiters {
+                true => view.listed_at + timing.lease(),
+                false => view.listed_at.max(view.holders_read_at) + timing.0,
+            };
+            if cx.now < due {
+                self.due = self.due.min(due);
+                continue;
+            }
+            // An audit begins only at the queue's turn, so none is left over when the callers have gone meanwhile.
+            if view.must_list || !session.admits(Work::FollowUp, self.id, cx.now) {
+                continue;
+            }
+            if has_waiters || holders > FEW_HOLDERS {
+                view.audit(session);
+                continue;
+            }
+            for node in self.nodes.iter().filter(|node| node.session == view.session) {
+                if let NodeState::Held(_, placement) = &node.state {
+                    let request = Request::Read(path::join(&self.dir, &placement.contender.name), None);
+                    session.send(operation(self.id, request, QueueStep::Audit(node.id)), cx.now);
+                }
+            }
+            view.holders_read_at = cx.now;
+            self.due = self.due.min(cx.now + timing.0);
         }
     }
 }

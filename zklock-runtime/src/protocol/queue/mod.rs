@@ -1,53 +1,51 @@
 //! One directory's queue, as far as this client takes part in it.
 //!
-//! A caller first joins the [`backlog`]. When there is room, it gets a [`node`], which is created on the server with
+//! A caller first joins the [`backlog`]. When few enough wait before it, it gets a [`node`], which is created on the server with
 //! the next sequence number. A listing of the directory then shows the [`contenders`] before it. If none is in its way
 //! it is granted. Otherwise it watches its nearest predecessors, and looks again when they go. On its release the node
 //! is deleted, however long that takes.
 //!
 //! Inputs only record facts. [`Queue::advance`] then takes every step that the facts allow.
 //!
-//! | File | Holds |
+//! | File | Topic |
 //! |---|---|
-//! | [`callers`] | The callers' inputs: joining and leaving |
-//! | [`refusals`] | Who is refused, and why the others still wait |
-//! | [`responses`], [`listing`] | The server's inputs: responses and fired watches |
-//! | [`sessions`] | The inputs that concern a whole session |
-//! | [`waiters`] | The steps up to the grant |
-//! | [`give_ups`] | Which waiter lets later callers go first, because it is about to give up |
-//! | [`other_layout`] | Waiting for a semaphore on the path of another kind of lock, and the reverse |
-//! | [`watch_and_delete`] | The steps after it: the holder's watch, and the delete |
-//! | [`audits`] | Looking again at a directory that has been quiet for long |
-//! | [`revocation`] | The steps of a holder that has been asked to let go |
-//! | [`rollover`] | The steps at the end of the directory's sequence counter |
+//! | [`callers`] | Callers join, get a node and leave |
+//! | [`creating`] | A node is created |
+//! | [`listing`] | The directory is listed |
+//! | [`waiting`] | A node follows its predecessors, and is granted |
+//! | [`holding`] | A node is watched, and may be revoked or lost |
+//! | [`releasing`] | A node is deleted |
+//! | [`refusals`] | Who is refused, and what the others are told about their wait |
+//! | [`give_ups`] | A waiter that is about to give up lets later callers go first |
+//! | [`other_layout`] | A semaphore and another kind of lock on one path wait for each other |
+//! | [`rollover`] | The directory's sequence counter has reached its end |
+//! | [`responses`], [`sessions`] | The server's inputs, for one request and for a whole session |
 
-mod audits;
 mod backlog;
-mod by_kind;
 mod callers;
 mod contenders;
+mod creating;
 mod give_ups;
-mod identities;
+mod holding;
 mod listing;
 mod node;
 mod nodes;
 mod other_layout;
 mod refusals;
+mod releasing;
 mod responses;
-mod revocation;
 mod rollover;
 mod sessions;
 mod view;
-mod waiters;
-mod watch_and_delete;
+mod waiting;
 
 use std::sync::Arc;
 
-use self::backlog::Backlog;
-use self::by_kind::ClaimsByKind;
+use self::backlog::{Backlog, ClaimsByKind};
+use self::callers::Identities;
 pub(crate) use self::callers::MAX_WAITING_NODES;
 use self::give_ups::GiveUps;
-use self::identities::Identities;
+use self::node::NodeState;
 use self::nodes::Nodes;
 use self::rollover::Rollover;
 use self::view::DirectoryViews;
@@ -78,6 +76,15 @@ impl QueuedClaim {
     fn has_stepped_back(self) -> bool {
         self.place != self.id
     }
+}
+
+/// What has come of an attempt to send a node's watch or delete.
+enum SendOutcome {
+    /// The node has nothing more to send until its next input.
+    Done,
+    NotBefore(Moment),
+    /// The window is full, and the queue has been parked.
+    Parked,
 }
 
 pub(super) struct Queue {
@@ -153,6 +160,28 @@ impl Queue {
         debug_assert!(self.nodes.is_consistent(), "the index of {} does not match its nodes", self.dir);
         debug_assert!(self.due > cx.now, "{} would advance again and again", self.dir);
         self.due
+    }
+
+    /// Takes the steps of the nodes that no longer wait.
+    fn send_watches_and_deletes(&mut self, cx: &mut Context<'_>) {
+        self.nodes.resume_deferred(cx.now);
+        let mut last = 0;
+        while let Some(id) = self.nodes.pending_after(last) {
+            last = id;
+            let progress = match self.nodes.get(id).map(|node| &node.state) {
+                Some(NodeState::Held(..)) => match self.watch_own(id, cx) {
+                    SendOutcome::Done => self.follow_revocation(id, cx),
+                    unfinished => unfinished,
+                },
+                Some(NodeState::Releasing(..)) => self.delete(id, cx),
+                _ => SendOutcome::Done,
+            };
+            match progress {
+                SendOutcome::Done => self.nodes.remove_pending(id),
+                SendOutcome::NotBefore(moment) => self.nodes.defer(id, moment),
+                SendOutcome::Parked => return,
+            }
+        }
     }
 }
 

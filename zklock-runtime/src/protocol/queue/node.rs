@@ -51,7 +51,7 @@ pub(super) enum Creation {
 /// How a create is sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum CreateStrategy {
-    /// With the directories that are believed to be missing, and perhaps in a multi with other queues' writes.
+    /// With the directories that may be missing, and perhaps in a multi with other queues' writes.
     Optimistic,
     /// In a request of its own, because the last one was not carried out.
     Alone,

@@ -214,7 +214,7 @@ impl Nodes {
             && let (NodeState::Releasing(..), Some(reservation)) = (&node.state, &mut node.reservation)
             && let Some(session) = cx.sessions.get(node.session)
         {
-            session.room.abandon(reservation);
+            session.capacity.abandon(reservation);
         }
         self.index.add(node);
         if matches!(node.state, NodeState::Held(..) | NodeState::Releasing(..)) {
@@ -226,12 +226,12 @@ impl Nodes {
         }
     }
 
-    /// Gives a node's room back, so that its session can be closed although the node is still there.
-    pub(super) fn free_room(&mut self, id: NodeId, cx: &mut Context<'_>) {
+    /// Gives a node's capacity back, so that its session can be closed although the node is still there.
+    pub(super) fn free_capacity(&mut self, id: NodeId, cx: &mut Context<'_>) {
         let Some(node) = self.position(id).and_then(|position| self.all.get_mut(position)) else { return };
         self.index.remove(node);
         if let (Some(reservation), Some(session)) = (node.reservation.take(), cx.sessions.get(node.session)) {
-            session.room.free(reservation);
+            session.capacity.free(reservation);
         }
         self.index.add(node);
     }
@@ -247,7 +247,7 @@ impl Nodes {
         self.index.remove(&node);
         self.pending.remove(&id);
         if let (Some(reservation), Some(session)) = (node.reservation, cx.sessions.get(node.session)) {
-            session.room.free(reservation);
+            session.capacity.free(reservation);
         }
         if let NodeState::Releasing(Some(claim), _) = node.state {
             cx.effects.push(Effect::Cleared(claim));

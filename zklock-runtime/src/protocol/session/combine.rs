@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use super::large_reads::Outlook;
+use super::large_reads::ReadSpeed;
 use crate::messages::Request;
 use crate::protocol::QueueId;
 
@@ -34,15 +34,15 @@ pub(crate) struct Operation<P> {
     /// About how many bytes the request and its response take.
     pub(crate) bytes: usize,
     /// How the response is expected to arrive. The session fills this in.
-    pub(crate) outlook: Outlook,
+    pub(crate) speed: ReadSpeed,
     /// The part of `bytes` that the session has added for a response of unknown size.
     pub(crate) allowance: usize,
 }
 
 impl<P> Operation<P> {
     pub(crate) fn new(request: Request, purpose: P) -> Self {
-        let (bytes, batching, outlook) = (request.estimated_bytes(), Batching::Batchable, Outlook::Prompt);
-        Self { request, purpose, queue: None, batching, bytes, outlook, allowance: 0 }
+        let (bytes, batching, speed) = (request.estimated_bytes(), Batching::Batchable, ReadSpeed::Prompt);
+        Self { request, purpose, queue: None, batching, bytes, speed, allowance: 0 }
     }
 
     fn lane(&self) -> Lane {

@@ -11,13 +11,26 @@
 use std::time::Duration;
 
 use super::lease::Timing;
-use super::state::ConnectionState;
 use crate::config::Tuning;
 use crate::messages::Command;
 use crate::time::Moment;
 
 /// If so many connections in a row break right after a request, that request is taken to be the cause.
 const HANG_UPS_IN_A_ROW: u32 = 3;
+
+/// How a client stands with ZooKeeper. To learn whether a lock is still held, ask [`HeldLock`](crate::HeldLock).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ConnectionState {
+    /// Connected for the first time.
+    Connected,
+    /// The connection broke. Holders keep their locks until the lease runs out.
+    Suspended,
+    /// The session expired, or the outage has outlasted the lease. The client keeps trying.
+    Lost,
+    /// Connected again, with the same session or a new one.
+    Reconnected,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ConnectionPhase {
@@ -279,7 +292,7 @@ impl Connection {
     /// From when released nodes are best left to the server's timer, because nobody is going to dial for them.
     ///
     /// A client `is_leaving` once it has been shut down and its last caller is done.
-    pub(super) fn hopeless_at(&self, is_leaving: bool) -> Moment {
+    pub(super) fn left_to_expire_at(&self, is_leaving: bool) -> Moment {
         let Some(since) = self.outage else { return Moment::NEVER };
         match (self.phase == ConnectionPhase::Idle, is_leaving) {
             (true, true) => since,

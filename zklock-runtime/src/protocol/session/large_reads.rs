@@ -7,7 +7,7 @@
 //! **An allowance for every listing, and one for every read of data.** It follows the bytes by which recent responses exceeded their estimates. It counts
 //! against the window and the size of a multi, so that many large responses arrive one by one, with renewals between.
 //!
-//! **An [`Outlook`] for each path that has been slow.**
+//! **A [`ReadSpeed`] for each path that has been slow.**
 //!
 //! ```text
 //!          the connection is given        again                again
@@ -83,7 +83,7 @@ impl ReadTarget {
 
 /// How a request's response is expected to arrive, and so how the request is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Outlook {
+pub(crate) enum ReadSpeed {
     Prompt,
     /// The response may be slow, or its last server may just have died. The read shares no multi, and gets more time.
     Suspect,
@@ -95,7 +95,7 @@ pub(crate) enum Outlook {
     Refused(Moment),
 }
 
-impl Outlook {
+impl ReadSpeed {
     pub(super) fn gets_more_time(self) -> bool {
         self != Self::Prompt
     }
@@ -111,7 +111,7 @@ pub(super) struct LargeReads {
     listing_allowance: Option<usize>,
     data_allowance: usize,
     /// No entry is `Prompt`.
-    outlooks: BTreeMap<ReadTarget, Outlook>,
+    speeds: BTreeMap<ReadTarget, ReadSpeed>,
 }
 
 impl LargeReads {
@@ -135,11 +135,11 @@ impl LargeReads {
         self.listing_allowance.is_none()
     }
 
-    pub(super) fn outlook(&self, target: &ReadTarget, now: Moment) -> Outlook {
-        match self.outlooks.get(target) {
-            None => Outlook::Prompt,
-            Some(Outlook::Refused(until)) if *until <= now => Outlook::Overdue,
-            Some(outlook) => *outlook,
+    pub(super) fn speed(&self, target: &ReadTarget, now: Moment) -> ReadSpeed {
+        match self.speeds.get(target) {
+            None => ReadSpeed::Prompt,
+            Some(ReadSpeed::Refused(until)) if *until <= now => ReadSpeed::Overdue,
+            Some(speed) => *speed,
         }
     }
 
@@ -147,9 +147,9 @@ impl LargeReads {
     pub(super) fn on_response(&mut self, target: &ReadTarget, bytes: usize, estimate: usize, took_long: bool) {
         if took_long && bytes >= LARGE_RESPONSE {
             // This path is paced by itself from now on, so it says nothing about the others.
-            return self.remember(target.clone(), Outlook::Slow);
+            return self.remember(target.clone(), ReadSpeed::Slow);
         }
-        self.outlooks.remove(target);
+        self.speeds.remove(target);
         let allowance = bytes.saturating_sub(estimate).max(self.allowance(target) * 3 / 4);
         self.set_allowance(target, allowance.min(LARGEST_ALLOWANCE));
     }
@@ -157,19 +157,19 @@ impl LargeReads {
     /// The connection has been given up while this read was awaited. If the read is now refused, that lasts `until`.
     pub(super) fn on_given_up(&mut self, target: &ReadTarget, now: Moment, until: Moment) {
         self.set_allowance(target, LARGEST_ALLOWANCE);
-        let next = match self.outlook(target, now) {
-            Outlook::Prompt => Outlook::Suspect,
-            Outlook::Suspect | Outlook::Slow => Outlook::Overdue,
-            Outlook::Overdue => Outlook::Refused(until),
-            refused @ Outlook::Refused(_) => refused,
+        let next = match self.speed(target, now) {
+            ReadSpeed::Prompt => ReadSpeed::Suspect,
+            ReadSpeed::Suspect | ReadSpeed::Slow => ReadSpeed::Overdue,
+            ReadSpeed::Overdue => ReadSpeed::Refused(until),
+            refused @ ReadSpeed::Refused(_) => refused,
         };
         self.remember(target.clone(), next);
     }
 
-    fn remember(&mut self, target: ReadTarget, outlook: Outlook) {
-        if self.outlooks.len() >= MAX_PATHS && !self.outlooks.contains_key(&target) {
-            self.outlooks.pop_first();
+    fn remember(&mut self, target: ReadTarget, speed: ReadSpeed) {
+        if self.speeds.len() >= MAX_PATHS && !self.speeds.contains_key(&target) {
+            self.speeds.pop_first();
         }
-        self.outlooks.insert(target, outlook);
+        self.speeds.insert(target, speed);
     }
 }

@@ -8,11 +8,12 @@
 //! | [`renewal`] | Earns the [`lease`] |
 //! | [`pipeline`] | Sends requests within a [`window`], [`combine`]d where possible, and matches their replies |
 //! | [`large_reads`] | Learns which responses are large, so that they neither pass for silence nor starve the renewal |
-//! | [`room`] | Counts the nodes, of which a session may have only so many |
+//! | [`capacity`] | Counts the nodes, of which a session may have only so many |
 //!
 //! After each dial the session sends a `sync` and, if it has nodes, a write. Only then is it ready for the queues'
 //! requests: the new server is then known to have seen all that we sent on earlier connections.
 
+mod capacity;
 mod combine;
 mod connection;
 mod large_reads;
@@ -22,8 +23,6 @@ mod pipeline;
 mod pool;
 mod renewal;
 mod responses;
-mod room;
-mod state;
 mod timers;
 mod window;
 
@@ -31,19 +30,19 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::capacity::Capacity;
+pub(crate) use self::capacity::Reservation;
 pub(crate) use self::combine::{Batching, Operation};
+pub use self::connection::ConnectionState;
 pub(crate) use self::connection::Disconnect;
 use self::connection::{Connection, ConnectionPhase};
-use self::large_reads::{LargeReads, Outlook, ReadTarget};
+use self::large_reads::{LargeReads, ReadSpeed, ReadTarget};
 pub(crate) use self::lease::{Lease, Timing};
 use self::parking::Parking;
 pub(crate) use self::parking::Work;
 use self::pipeline::Pipeline;
 pub(crate) use self::pool::Pool;
 use self::renewal::Renewal;
-pub(crate) use self::room::Reservation;
-use self::room::Room;
-pub use self::state::ConnectionState;
 use super::{NodeId, QueueId};
 use crate::config::Tuning;
 use crate::messages::WatchId;
@@ -58,7 +57,7 @@ pub(crate) enum SessionChange {
     LeaseLapsed,
     Retired,
     /// The session's released nodes are now left to the server's timer.
-    Hopeless,
+    LeftToExpire,
 }
 
 /// Whether a session takes new nodes.
@@ -85,7 +84,7 @@ pub(crate) struct Session<P> {
     large_reads: LargeReads,
     parking: Parking,
     throttle: Throttle,
-    pub(crate) room: Room,
+    pub(crate) capacity: Capacity,
     service: Service,
     /// The client has been shut down, and its last caller is done.
     is_leaving: bool,
@@ -101,7 +100,7 @@ pub(crate) struct Session<P> {
 /// What a session has already reported, so that it reports each thing once.
 struct Reported {
     lapse: bool,
-    hopelessness: bool,
+    left_to_expire: bool,
     phase: &'static str,
 }
 
@@ -114,14 +113,14 @@ impl<P: Clone> Session<P> {
             large_reads: LargeReads::default(),
             parking: Parking::default(),
             throttle: Throttle::default(),
-            room: Room::default(),
+            capacity: Capacity::default(),
             service: Service::InUse,
             is_leaving: false,
             lease: Arc::default(),
             nodes_in_use: BTreeMap::new(),
             last_watch: 0,
             changes: VecDeque::new(),
-            reported: Reported { lapse: true, hopelessness: false, phase: ConnectionPhase::Idle.name() },
+            reported: Reported { lapse: true, left_to_expire: false, phase: ConnectionPhase::Idle.name() },
         }
     }
 
@@ -157,8 +156,8 @@ impl<P: Clone> Session<P> {
     }
 
     /// Whether the session's released nodes are left to the server's timer, because nobody is going to dial for them.
-    pub(crate) fn is_hopeless(&self) -> bool {
-        self.reported.hopelessness
+    pub(crate) fn is_left_to_expire(&self) -> bool {
+        self.reported.left_to_expire
     }
 
     /// `None` until negotiated, and on a backend whose sessions never expire.
@@ -213,19 +212,18 @@ impl<P: Clone> Session<P> {
         self.is_ready() && now >= self.throttle.until
     }
 
-    fn has_capacity(&self, work: Work, now: Moment) -> bool {
+    fn may_send(&self, work: Work, now: Moment) -> bool {
         let window = &self.pipeline.window;
         self.accepts_requests(now)
             && match work {
                 Work::FollowUp => window.is_open(),
-                Work::Create => window.is_open_for_creates() && !self.room.has_too_many_abandoned(),
+                Work::Create => window.is_open_for_creates() && !self.capacity.has_too_many_abandoned(),
             }
     }
 
     /// Whether `queue` may send now. If not, it is parked until [`Self::call_parked`] names it.
     pub(crate) fn admits(&mut self, work: Work, queue: QueueId, now: Moment) -> bool {
-        let admitted =
-            self.has_capacity(work, now) && self.parking.is_next(work, queue, |work| self.has_capacity(work, now));
+        let admitted = self.may_send(work, now) && self.parking.is_next(work, queue, |work| self.may_send(work, now));
         if !admitted && self.is_ready() {
             self.parking.park(work, queue);
         }
@@ -234,7 +232,7 @@ impl<P: Clone> Session<P> {
 
     /// The next parked queue that may send. Call it until it gives `None`.
     pub(crate) fn call_parked(&mut self, now: Moment) -> Option<QueueId> {
-        let (follow_up, create) = (self.has_capacity(Work::FollowUp, now), self.has_capacity(Work::Create, now));
+        let (follow_up, create) = (self.may_send(Work::FollowUp, now), self.may_send(Work::Create, now));
         self.parking.call_next(|work| if work == Work::FollowUp { follow_up } else { create })
     }
 
@@ -242,11 +240,11 @@ impl<P: Clone> Session<P> {
         debug_assert!(self.is_ready(), "a request was made on a session that is not ready");
         // The in-process store has no link that a response could fill.
         if let (Some(target), Some(_)) = (ReadTarget::of(&operation.request), self.timing()) {
-            operation.outlook = self.large_reads.outlook(&target, now);
-            if operation.outlook != Outlook::Prompt {
+            operation.speed = self.large_reads.speed(&target, now);
+            if operation.speed != ReadSpeed::Prompt {
                 operation.batching = Batching::Alone;
             }
-            if operation.outlook.needs_fresh_lease() {
+            if operation.speed.needs_fresh_lease() {
                 // Slow reads go one at a time anyway, and other requests may use the rest of the window meanwhile.
                 operation.bytes = self.window_size() / 2;
             } else {
@@ -298,7 +296,7 @@ impl<P: Clone> Session<P> {
 
     fn become_ready(&mut self, now: Moment) {
         self.connection.become_ready(now);
-        self.reported.hopelessness = false;
+        self.reported.left_to_expire = false;
         self.changes.push_back(SessionChange::Ready);
     }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::combine::{Operation, combine};
-use super::large_reads::{Outlook, ReadTarget};
+use super::large_reads::{ReadSpeed, ReadTarget};
 use super::window::Window;
 use crate::messages::{Command, Fault, Reply, Request, Response, WatchId};
 use crate::time::Moment;
@@ -38,10 +38,10 @@ pub(super) struct SentOperation<P> {
 impl<P> SentOperation<P> {
     /// Parts an operation into what is kept and the request that goes out.
     fn split_off(operation: Operation<P>) -> (Self, Request) {
-        let Operation { request, purpose, bytes, outlook, allowance, .. } = operation;
+        let Operation { request, purpose, bytes, speed, allowance, .. } = operation;
         let (watch, target) = (request.watch(), ReadTarget::of(&request));
-        let request = match (&target, outlook) {
-            (Some(target), Outlook::Refused(_)) => target.substitute(),
+        let request = match (&target, speed) {
+            (Some(target), ReadSpeed::Refused(_)) => target.substitute(),
             _ => request,
         };
         (Self { purpose, watch, target, estimate: bytes - allowance }, request)
@@ -53,7 +53,7 @@ pub(super) struct InFlight<P> {
     pub(super) sent: Moment,
     /// For a write, the end of the lease that its success earns.
     pub(super) earns: Option<Moment>,
-    pub(super) outlook: Outlook,
+    pub(super) speed: ReadSpeed,
     bytes: usize,
 }
 
@@ -63,7 +63,7 @@ impl<P> InFlight<P> {
     }
 }
 
-/// The way of a read that [needs a fresh lease](Outlook::needs_fresh_lease). It waits for the responses to all earlier
+/// The way of a read that [needs a fresh lease](ReadSpeed::needs_fresh_lease). It waits for the responses to all earlier
 /// operations, and then for a renewal. Later operations wait until it is sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum SlowRead {
@@ -171,7 +171,7 @@ impl<P: Clone> Pipeline<P> {
         if matches!((&origin, self.slow_read), (Origin::RenewalSync, SlowRead::AwaitingRenewal)) {
             self.slow_read = SlowRead::AwaitingSync;
         }
-        self.start(InFlight { origin, sent: now, earns, outlook: Outlook::Prompt, bytes: 0 });
+        self.start(InFlight { origin, sent: now, earns, speed: ReadSpeed::Prompt, bytes: 0 });
     }
 
     /// Whether a slow read waits for a renewal to begin.
@@ -183,7 +183,7 @@ impl<P: Clone> Pipeline<P> {
     }
 
     fn is_slow_read_next(&self) -> bool {
-        self.unsent.first().is_some_and(|next| next.outlook.needs_fresh_lease())
+        self.unsent.first().is_some_and(|next| next.speed.needs_fresh_lease())
     }
 
     fn may_renew_for_slow_read(&self) -> bool {
@@ -192,7 +192,7 @@ impl<P: Clone> Pipeline<P> {
 
     /// Takes the unsent operations up to the first slow read that has to wait.
     fn take_sendable(&mut self) -> Vec<Operation<P>> {
-        let mut slow_reads = (0..self.unsent.len()).filter(|&index| self.unsent[index].outlook.needs_fresh_lease());
+        let mut slow_reads = (0..self.unsent.len()).filter(|&index| self.unsent[index].speed.needs_fresh_lease());
         if self.slow_read == SlowRead::MayGo && slow_reads.next().is_some() {
             self.slow_read = SlowRead::None;
         }
@@ -205,11 +205,11 @@ impl<P: Clone> Pipeline<P> {
     pub(super) fn flush(&mut self, offer: Option<Moment>, now: Moment, emit: &mut impl FnMut(Command)) {
         combine(self.take_sendable(), |group| {
             let bytes = group.iter().map(|operation| operation.bytes).sum();
-            let (is_write, outlook) = (group[0].request.is_write(), group[0].outlook);
+            let (is_write, speed) = (group[0].request.is_write(), group[0].speed);
             let (operations, mut requests): (Vec<_>, Vec<_>) = group.into_iter().map(SentOperation::split_off).unzip();
             self.operations_in_flight += operations.len();
             let earns = offer.filter(|_| is_write);
-            self.start(InFlight { origin: Origin::Callers(operations), sent: now, earns, outlook, bytes });
+            self.start(InFlight { origin: Origin::Callers(operations), sent: now, earns, speed, bytes });
             emit(Command::Send(match (requests.len(), is_write) {
                 (1, _) => requests.remove(0),
                 (_, true) => Request::WriteAll(requests),

@@ -1,4 +1,4 @@
-//! A client's sessions: one as a rule, more when their nodes need the room.
+//! A client's sessions: one as a rule, more when their nodes do not fit into one.
 
 use super::connection::ConnectionPhase;
 use super::{ConnectionState, Reservation, Service, Session};
@@ -50,16 +50,16 @@ impl<P: Clone> Pool<P> {
         self.open(|_| true, now)
     }
 
-    /// Finds room for one node in `dir`, or none if all sessions are full.
+    /// Reserves capacity for one node in `dir`, or none if all sessions are full.
     pub(crate) fn reserve(&mut self, dir: &str, now: Moment) -> Option<(SessionId, Reservation)> {
-        let (id, session) = self.open(|session| session.room.fits(dir), now)?;
-        Some((id, session.room.reserve(dir)))
+        let (id, session) = self.open(|session| session.capacity.fits(dir), now)?;
+        Some((id, session.capacity.reserve(dir)))
     }
 
-    /// Finds spare room for one plain ephemeral node in `dir`, or none if all sessions have used theirs up.
+    /// Reserves spare capacity for one plain ephemeral node in `dir`, or none if all sessions have used theirs up.
     pub(crate) fn reserve_spare(&mut self, dir: &str, now: Moment) -> Option<(SessionId, Reservation)> {
-        let (id, session) = self.open(|session| session.room.fits_spare(dir), now)?;
-        Some((id, session.room.reserve_spare(dir)))
+        let (id, session) = self.open(|session| session.capacity.fits_spare(dir), now)?;
+        Some((id, session.capacity.reserve_spare(dir)))
     }
 
     /// Gives a session that `suits`, and dials it if need be. A connected session is preferred.
@@ -133,7 +133,7 @@ impl<P: Clone> Session<P> {
     }
 
     fn is_unused(&self) -> bool {
-        self.room.is_empty() && self.pipeline.is_empty()
+        self.capacity.is_empty() && self.pipeline.is_empty()
     }
 
     /// Whether the session is unused, and will not be used again.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::connection::ConnectionPhase;
-use super::large_reads::{LARGE_RESPONSE, Outlook};
+use super::large_reads::{LARGE_RESPONSE, ReadSpeed};
 use super::pipeline::{InFlight, Origin, SentOperation};
 use super::{Session, SessionChange, Timing};
 use crate::messages::{Fault, Reply, Response};
@@ -21,8 +21,8 @@ impl<P: Clone> Session<P> {
         } else {
             self.on_served(&request, &response, now);
         }
-        let response = match (request.outlook, request.operations()) {
-            (Outlook::Refused(_), [SentOperation { target: Some(target), .. }]) => target.refusal(response),
+        let response = match (request.speed, request.operations()) {
+            (ReadSpeed::Refused(_), [SentOperation { target: Some(target), .. }]) => target.refusal(response),
             _ => {
                 self.learn_sizes(&request, &response, transfer_time);
                 response
@@ -62,7 +62,7 @@ impl<P: Clone> Session<P> {
             // Without nodes there is nothing to catch up on, and no write to make.
             Origin::RenewalSync => {
                 renewal.finish_step();
-                self.room.is_empty()
+                self.capacity.is_empty()
             }
             // Whatever its outcome, a write has ordered this server behind all that we sent on earlier connections.
             Origin::RenewalWrite(_) => {

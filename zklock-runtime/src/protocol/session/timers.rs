@@ -15,11 +15,11 @@ impl<P: Clone> Session<P> {
             self.reported.lapse = true;
             self.changes.push_back(SessionChange::LeaseLapsed);
         }
-        let is_hopeless = now >= self.connection.hopeless_at(self.is_leaving);
-        if is_hopeless && !self.reported.hopelessness {
-            self.changes.push_back(SessionChange::Hopeless);
+        let is_left_to_expire = now >= self.connection.left_to_expire_at(self.is_leaving);
+        if is_left_to_expire && !self.reported.left_to_expire {
+            self.changes.push_back(SessionChange::LeftToExpire);
         }
-        self.reported.hopelessness = is_hopeless;
+        self.reported.left_to_expire = is_left_to_expire;
     }
 
     /// Why the connection is to be given up, whatever has arrived on it meanwhile.
@@ -50,7 +50,7 @@ impl<P: Clone> Session<P> {
         // Only a new connection gets a renewal past the responses that are queued ahead of it.
         let last_chance = if has_lease_to_save { self.lease.end() - timing.silence_limit() } else { Moment::NEVER };
         let (at, cause) = if self.awaits_slow_read() {
-            let too_slow_at = since + timing.slow_read_limit(!self.room.is_empty());
+            let too_slow_at = since + timing.slow_read_limit(!self.capacity.is_empty());
             (too_slow_at.min(last_chance).max(silent_at), Disconnect::Congested)
         } else {
             (silent_at, Disconnect::Silent)
@@ -64,7 +64,7 @@ impl<P: Clone> Session<P> {
 
     /// Whether the next response is expected to be large.
     pub(crate) fn awaits_slow_read(&self) -> bool {
-        self.pipeline.oldest().is_some_and(|request| request.outlook.gets_more_time())
+        self.pipeline.oldest().is_some_and(|request| request.speed.gets_more_time())
     }
 
     /// When there is next something to do that no event announces.
@@ -75,7 +75,11 @@ impl<P: Clone> Session<P> {
             self.renewal.as_ref().map_or(Moment::NEVER, Renewal::next_step_at),
             self.pipeline.flush_at(many_queues),
             if self.reported.lapse { Moment::NEVER } else { self.lease.end() },
-            if self.reported.hopelessness { Moment::NEVER } else { self.connection.hopeless_at(self.is_leaving) },
+            if self.reported.left_to_expire {
+                Moment::NEVER
+            } else {
+                self.connection.left_to_expire_at(self.is_leaving)
+            },
             if_to_come(self.throttle.until),
             if_to_come(self.connection.lost_at()),
             self.impatient_at(now).0,

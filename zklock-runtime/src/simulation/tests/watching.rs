@@ -70,7 +70,7 @@ fn a_stream_follows_nearly_as_many_nodes_as_its_bound_and_is_refused_beyond_it()
     const BOUND: usize = 1000;
     let mut world = World::steady(EnsembleConfig::new(TICK, 2));
     let [watcher, worker] = [(); 2].map(|()| world.add_process(FOLLOWER));
-    world.processes[watcher].runtime.client.0.engine.update(|protocol| protocol.set_room_for_watches(BOUND)).unwrap();
+    world.processes[watcher].runtime.client.0.engine.update(|protocol| protocol.set_watches_left(BOUND)).unwrap();
     let timeout = world.ensemble.config.session_timeout;
     // Each lock is a directory and a node.
     let hold = |world: &World, key: usize, length| {

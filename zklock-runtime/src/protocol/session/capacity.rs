@@ -1,9 +1,9 @@
-//! A session's room for nodes.
+//! How many nodes a session may have.
 
 /// The server ends a session with one transaction that lists all its ephemeral paths. If that outgrows the 1 MiB
 /// packet limit by enough, the whole ensemble goes down and cannot load its data (ZOOKEEPER-4306).
-const ROOM_BYTES: usize = 768 * 1024;
-/// The further room for plain ephemeral nodes. Locks cannot take it, so a full client can still report its deadlocks.
+const LOCK_BYTES: usize = 768 * 1024;
+/// The further bytes for plain ephemeral nodes. Locks cannot take them, so a full client can still report its deadlocks.
 const SPARE_BYTES: usize = 128 * 1024;
 /// What a node adds to its directory's path in that transaction: a slash, the longest name and a length.
 const NAME_BYTES: usize = 64;
@@ -11,7 +11,7 @@ const NAME_BYTES: usize = 64;
 /// server answers would otherwise pile them up.
 const MAX_ABANDONED: usize = 64;
 
-/// The room of one node, from before its creation until its deletion is confirmed.
+/// The capacity that one node takes, from before its creation until its deletion is confirmed.
 pub(crate) struct Reservation {
     bytes: usize,
     /// The node was asked for, but its caller left before the grant.
@@ -26,19 +26,19 @@ impl Reservation {
 }
 
 #[derive(Default)]
-pub(crate) struct Room {
+pub(crate) struct Capacity {
     bytes: usize,
     spare_bytes: usize,
     abandoned: usize,
 }
 
-impl Room {
+impl Capacity {
     pub(super) fn is_empty(&self) -> bool {
         self.bytes == 0 && self.spare_bytes == 0
     }
 
     pub(super) fn fits(&self, dir: &str) -> bool {
-        self.bytes + dir.len() + NAME_BYTES <= ROOM_BYTES
+        self.bytes + dir.len() + NAME_BYTES <= LOCK_BYTES
     }
 
     pub(super) fn has_too_many_abandoned(&self) -> bool {

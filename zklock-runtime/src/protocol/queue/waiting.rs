@@ -1,16 +1,14 @@
-//! The steps of the nodes that have not been granted: the create, following the predecessors, and the grant.
+//! The steps of the nodes that have not been granted: following the predecessors, and the grant.
 //!
 //! These nodes are few, and they take their steps from the oldest to the newest.
 
-use super::node::{CreateStrategy, Creation, NodeState, OwnWatch, Placement};
+use super::node::{Creation, NodeState, OwnWatch, Placement};
 use super::other_layout::Clearance;
 use super::view::DirectoryView;
-use super::watch_and_delete::SendOutcome;
-use super::{Queue, QueueStep, QueuedClaim, operation};
-use crate::messages::{NewNode, Request, SessionId};
-use crate::names::{Contender, Kind, Layout, identity_in, path};
+use super::{Queue, QueueStep, QueuedClaim, SendOutcome};
+use crate::messages::{Fault, Reply, Response, SessionId};
+use crate::names::{Contender, Kind, Layout, identity_in};
 use crate::protocol::context::Context;
-use crate::protocol::session::{Batching, Operation, Work};
 use crate::protocol::{Effect, Grant, Holder, NodeId, Patience, Refusal};
 
 /// With so many abandoned nodes still to delete, a queue creates no more. Callers that time out one after another
@@ -51,7 +49,7 @@ enum WaiterAction {
 }
 
 impl Queue {
-    /// Advances each waiter. Gives whether a node has left the waiters and made room for a caller from the backlog.
+    /// Advances each waiter. Gives whether a node has left the waiters so that a caller from the backlog can get one.
     pub(super) fn advance_waiters(&mut self, cx: &mut Context<'_>) -> bool {
         let ungranted = self.nodes.ungranted().to_vec();
         let is_placed = |id: &NodeId| self.nodes.get(*id).is_some_and(|node| node.state.placement().is_some());
@@ -109,52 +107,6 @@ impl Queue {
             }
             _ => {}
         }
-    }
-
-    /// Sends directories, node and listing together: one round trip, for a known key or a new one.
-    fn create(&mut self, id: NodeId, strategy: CreateStrategy, lists: bool, cx: &mut Context<'_>) {
-        let Some(node) = self.nodes.get_mut(id) else { return };
-        let (NodeState::Creating(caller, creation), Some(session)) = (&mut node.state, cx.sessions.ready(node.session))
-        else {
-            return;
-        };
-        if !session.admits(Work::Create, self.id, cx.now) {
-            return;
-        }
-        *creation = Creation::Sent(None);
-        let view = self.views.open(node.session, cx.now);
-        let new_node = NewNode {
-            prefix: path::join(&self.dir, &node.prefix),
-            identity: self.identities.get(*caller, cx.settings),
-        };
-        match caller.terms.layout(&self.dir) {
-            Some(Layout::Direct) if !(lists && cx.directories.has_leases(&self.dir)) => {}
-            Some(layout) => view.other_layout(layout).follows_creates = true,
-            None => {}
-        }
-        let (missing, batching) = match strategy {
-            CreateStrategy::Optimistic => {
-                (cx.directories.make_missing(&self.dir), cx.directories.forecast.batching(&self.dir, cx.now))
-            }
-            CreateStrategy::Alone => (cx.directories.make_missing(&self.dir), Batching::Alone),
-            CreateStrategy::Rebuild => (cx.directories.make_all(&self.dir), Batching::Alone),
-        };
-        // A stream of new keys needs one operation each instead of three, at a second round trip for a wrong guess.
-        let is_likely_new =
-            missing.len() == 1 && batching == Batching::Batchable && cx.directories.forecast.expects_new_key();
-        if is_likely_new {
-            let request = Request::CreateFirst { dir: self.dir.clone(), node: new_node };
-            session.send(operation(self.id, request, QueueStep::CreateFirst(id)), cx.now);
-            return;
-        }
-        for (dir, request) in missing {
-            session.send(operation(self.id, request, QueueStep::MakeDir(id, dir)), cx.now);
-        }
-        session.send(
-            Operation { batching, ..operation(self.id, Request::Create(new_node), QueueStep::Create(id)) },
-            cx.now,
-        );
-        view.needs.listing_after_creates |= lists;
     }
 
     /// Looks at what is in a waiting node's way, and tells its view what it needs to learn more.
@@ -251,6 +203,29 @@ impl Queue {
             NodeState::Waiting(caller, placement) => NodeState::Held(caller, placement),
             other => other,
         });
+    }
+
+    pub(super) fn on_predecessor_response(
+        &mut self,
+        id: SessionId,
+        step: QueueStep,
+        response: Response,
+        cx: &mut Context<'_>,
+    ) {
+        let (Some(view), Some(session)) = (self.views.get_mut(id), cx.sessions.get(id)) else { return };
+        let (QueueStep::WatchPredecessor(contender) | QueueStep::ReadHolder(contender)) = &step else { return };
+        match response {
+            Ok(Reply::Node(node)) => view.on_identity(contender, &node.data),
+            Err(Fault::Refused(_)) if matches!(step, QueueStep::ReadHolder(_)) => view.on_identity(contender, &[]),
+            failure => {
+                view.forget_requests(contender, session);
+                match failure {
+                    Err(Fault::NoNode) => view.contenders.remove_foreign(contender),
+                    Err(Fault::Refused(error)) => view.unwatchable = Some((contender.clone(), error)),
+                    _ => {}
+                }
+            }
+        }
     }
 }
 
