@@ -23,7 +23,7 @@ mod files;
 mod four_letter;
 mod group;
 pub mod java;
-#[cfg(doctest)]
+#[cfg(any(test, doctest))]
 mod manual;
 mod marks;
 mod notices;

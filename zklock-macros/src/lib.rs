@@ -22,7 +22,8 @@ use crate::options::Options;
 /// Runs the body of a fn under a distributed lock.
 ///
 /// `#[distributed_lock(path = "/accounts/<id>", timeout = "5s")]` admits one caller at a time for each `id`, across
-/// processes and machines. The signature stays as written, and the lock is released however the body ends.
+/// processes and machines. The signature stays as written, and the lock is released however the body ends. The attribute
+/// goes on a free fn, a method, a trait's default method, or a method under `#[async_trait]`.
 ///
 /// | Argument | Meaning | Default |
 /// |---|---|---|
@@ -47,9 +48,32 @@ use crate::options::Options;
 /// | `once_per = "1h"`, `once = VERSION` | Runs once in the whole fleet for each period, or for each number. Other calls fail with `AlreadyDone` | none |
 /// | `schedule = "0 3 * * MON"` | The same for each time that this cron expression fires in `zone`. Your own timer calls the fn, as often as it likes | none |
 /// | `zone = "Europe/Berlin"` | The time zone of a `schedule`, which needs one, or of a `once_per` of whole days, weeks, months or years | the machine's |
-/// | `mark = "before"` | With those two: records the run before it starts, so that it is never repeated | `"after"` |
+/// | `mark = "before"` | With `once`, `once_per` or `schedule`: records the run before it starts, so that it is never repeated | `"after"` |
 /// | `identity = address` | What this call's node shows to others | the client's |
 /// | `crate = my::path` | Where the runtime crate is | `::zklock_runtime` |
+///
+/// A duration is a literal such as `"500ms"` or `"1m 30s"`, or an expression of type `Duration`. `client`, `permits` and
+/// `identity` take expressions too, and every expression may use the fn's parameters, as in `timeout = self.patience`.
+/// Arguments that cannot work together are a compile error, and so are two lock attributes on one fn.
+///
+/// # Paths
+///
+/// | Template | Filled from |
+/// |---|---|
+/// | `/res/<id>` | A name that a parameter binds, also in a pattern such as `Path(id): Path<u64>` |
+/// | `/t/<self.tenant>/<pair.0>` | Fields |
+/// | `/orders/<request.get_ref().order_id>` | Any chain of fields and of calls without arguments |
+/// | `/jobs/<kind>-<n>` | Text and placeholders in one segment |
+/// | `/files/<key..>`, `/<prefix..>/jobs` | A value that may span segments |
+/// | `<whole..>`, `<root..>/jobs` | The same at the very start, where the value brings its own leading `/` |
+///
+/// A value needs `Display`, and is only borrowed. The fixed text cannot contain `<`, `>`, `{` or `}`. Another framework's
+/// spelling of a parameter, such as `:id`, is a compile error, because all callers would share one lock. If you mean that
+/// text itself, write `<text>` and add `values(text = ":id")`.
+///
+/// `values` and `each` are evaluated once, before the wait. `each` takes one name and one path, and consumes its iterable
+/// as a `for` loop does, so write `&ids` if the body needs them. With no items the call fails with `InvalidPath`, because a
+/// body never runs without a lock. `bind` gives the locks of a list in the order written, and `_` skips one.
 ///
 /// # Examples
 ///
@@ -121,6 +145,25 @@ use crate::options::Options;
 /// }
 /// ```
 ///
+/// # What is dropped before the release
+///
+/// The body, its locals and its named parameters are dropped before the lock is released. A parameter may live until the
+/// call returns if it is written as `_`, if `on_lock_error` uses it, or if `values` or `each` computes with it and the
+/// body does not use all of it. With `confirm_release`, the future is `Send` only if the return type is.
+///
+/// # Beside other attributes
+///
+/// The attribute that is listed last is the outermost. Put `#[tracing::instrument]` below `#[distributed_lock]` for a span
+/// that covers the wait and records lock errors, or above it for one that covers only the body.
+///
+/// | With | What to do |
+/// |---|---|
+/// | `#[async_trait]`, `#[async_recursion]`, `#[tokio::main]`, `#[tokio::test]` | List `#[distributed_lock]` first, so that it sees the async fn as you wrote it |
+/// | `#[automock]`, which copies the attribute onto the mock's methods | Mock a trait, and put the lock on the real `impl` |
+/// | `-> impl IntoResponse` and `on_lock_error` | The body and the handler have to give one type. Return `Result<impl IntoResponse, StatusCode>`, or `Response` |
+/// | More than a dozen locked fns that await each other, or fewer with `#[instrument]` | If the compiler reports an overflow, write `#![recursion_limit = "512"]`, or make one call through a `Pin<Box<dyn Future>>` |
+/// | Recursion and `on_cancel = "finish"` | Call through a helper that returns `Pin<Box<dyn Future<Output = …> + Send>>` |
+///
 /// # Cancel safety
 ///
 /// Dropping the future gives up its place in the queue. If the body has started, it is dropped, and the lock stays
@@ -132,6 +175,9 @@ use crate::options::Options;
 /// A `blocking` fn panics if it is called from async code, where its wait would stall the runtime.
 ///
 /// # Errors
+///
+/// `on_lock_error` allows any return type. It is evaluated only after a lock error, and can use the parameters that are
+/// `Copy`, `&self` among them, and those that the body does not use.
 ///
 /// Without `on_lock_error` the fn must return `Result<T, E>` where `E: From<LockError>`. After `Lost` or `Overrun` the
 /// body may have run, in part or whole, so do not retry blindly. Invite a retry only from `on_lock_error`, and only

@@ -18,10 +18,33 @@
 //! ```
 //!
 //! The body never runs without the lock, and the lock is released on every exit. A holder that is cut off from
-//! ZooKeeper's quorum is dropped before anybody else can be granted the lock. A frozen process or a blocked thread
-//! cannot be stopped by anyone: send the [`FencingToken`] with your writes to cover that.
+//! ZooKeeper's quorum is dropped before anybody else can be granted the lock. No library can stop a frozen process or a
+//! blocked thread, so send the [`FencingToken`] with your writes to cover that.
 //!
-//! For paths that are known only at run time, and for guards, get a [`Lock`] from a [`client()`].
+//! # Rules for a service
+//!
+//! 1. **Take locks before database connections.** Otherwise waiters can empty the pool that the holder needs.
+//! 2. **Invite a retry only from the handler's own `on_lock_error`.** [`LockError`] says why.
+//! 3. **Let a request finish when its client hangs up,** with [`shield`] or `ShieldLayer`.
+//! 4. **Call [`shutdown`] as soon as the signal to stop comes.** Waiters then fail at once, and holders can finish.
+//! 5. **Install a `tracing` subscriber.** Otherwise you will not hear of a lost lock or a long wait.
+//!
+//! # Where to look
+//!
+//! | To | See |
+//! |---|---|
+//! | Lock a fn | [`distributed_lock`] |
+//! | Lock a block, or a path that is known only at run time | [`client()`], and then [`Lock`] |
+//! | Take several locks at once | A list of paths in the attribute, or [`Client::lock_all`] |
+//! | Get the token, or take the lock along into a task or a thread | [`HeldLock`] |
+//! | Keep locks until the caller's transaction has committed | [`keep_locks`] |
+//! | Run a job on one replica, on a schedule or once for each version | [`Once::repeat`], [`Once`] |
+//! | Elect a leader, and follow it | [`Lock::identity`], [`Lock::watch`] |
+//! | Share shards out among workers | [`Client::share`] |
+//! | See who holds a lock | [`Lock::participants`], or the command `zklock status` |
+//! | Test without a server | `testing::TestStore` |
+//!
+//! The repository's `docs/` folder has a guide, the guarantees, recipes, and advice for operators.
 //!
 //! # Features
 //!
@@ -32,9 +55,9 @@
 //! | `kerberos` | SASL logins with Kerberos, through the system's GSSAPI library |
 //! | `metrics` | Wait and hold times, outcomes and connection state, through the `metrics` crate |
 //! | `testing` | The `testing` module: a private in-process store for each of your tests |
-//! | `tower` | `ShieldLayer`, which lets the locked bodies of an axum or tonic request finish after a hang-up |
+//! | `tower` | `ShieldLayer`, which lets an axum or tonic request finish after a hang-up |
 
-// The layers are listed in `docs/architecture.md`. Each imports only from those below it.
+// The layers are listed in `docs/internals/architecture.md`. Each imports only from those below it.
 mod backend;
 mod call;
 mod client;

@@ -152,7 +152,10 @@ impl Lock {
         self
     }
 
-    /// Lets the callers in this process share a node for about 10 ms at a time. Only for a mutex on one path.
+    /// Lets the callers in this process share a node and its token, for about 10 ms at a time.
+    ///
+    /// Processes are served in order, and so are the callers within one. A body that is cut short, panics or loses the lock
+    /// ends the batch. Only a mutex on one path can be batched, and not with [`run_confirmed`](Self::run_confirmed).
     pub fn batched(mut self) -> Self {
         self.0.batched = true;
         self

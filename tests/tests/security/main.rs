@@ -1,4 +1,4 @@
-//! Logins, ACLs and TLS, on real servers that are set up as docs/security.md says.
+//! Logins, ACLs and TLS, on real servers that are set up as docs/configuration.md says.
 
 mod acl;
 mod certificates;

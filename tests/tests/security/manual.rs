@@ -1,10 +1,10 @@
-//! The examples of docs/security.md, so that the page cannot drift from what works.
+//! The examples of docs/configuration.md, so that the page cannot drift from what works.
 
 use std::path::Path;
 
 use zklock_tests::{Server, ServerBuilder};
 
-const PAGE: &str = include_str!("../../../docs/security.md");
+const PAGE: &str = include_str!("../../../docs/configuration.md");
 
 /// The first code block in `language` under `heading`.
 pub(crate) fn example(heading: &str, language: &str) -> &'static str {

@@ -67,7 +67,11 @@ const UNNAMED: &str = "the configuration";
 ///
 /// Text that another tool has left in `connect` or `namespace` is refused, since it would become part of the root: a
 /// comment, a quote, a separator, an unfilled placeholder or an invisible character. So is a password, user name or
-/// namespace that arrives as a number, as figment's variable `007` does.
+/// namespace that arrives as a number, as figment's variable `007` does. An accent that is stored apart from its letter is
+/// refused too, unless the file spells it as an escape, as in `"e\u0301"`.
+///
+/// The locks of `"in-process"` are shared by all such clients of the process. Their tokens start from the wall clock, so they
+/// rise across restarts. Their deadlines use the caller's tokio timer, which has to be enabled.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
@@ -85,6 +89,7 @@ impl Config {
     /// Reads a TOML file, and applies the `ZKLOCK_` variables over it as [`from_env`](Self::from_env) does.
     ///
     /// Relative paths in the file start from its directory. It may have up to 2 MiB, and so may each file that it names.
+    /// It may have a byte order mark, UTF-16 or Windows line ends.
     ///
     /// # Errors
     ///
@@ -108,7 +113,8 @@ impl Config {
     /// `ZKLOCK_` and a key in upper case sets that key of the default client, over the file: `ZKLOCK_NAMESPACE`, or
     /// `ZKLOCK_DIGEST_PASSWORD_FILE` for a nested key. `ZKLOCK_CONNECT` is enough without a file, and replaces the file's
     /// chroot too. A blank variable counts as unset, so `ZKLOCK_NAMESPACE=/` clears the file's namespace. A relative path
-    /// in a variable starts from the working directory.
+    /// in a variable starts from the working directory. A password variable replaces the file's password, however the
+    /// file gives it.
     ///
     /// A `ZKLOCK_` variable is an error if it is unknown, or if there is no default client for it to set. Exempt are
     /// `ZKLOCK_VERSION`, and those that `password_env` names, that `zklock run` sets, or that Kubernetes sets for a service.

@@ -24,11 +24,14 @@ impl Lock {
     /// This is the attribute's `blocking = true`.
     ///
     /// Lock calls that `body` makes on this thread re-enter. Nothing can stop a blocking body, so a long one should
-    /// check [`is_held`](crate::HeldLock::is_held) between its steps.
+    /// check [`is_held`](crate::HeldLock::is_held) between its steps. A call occupies its thread while it waits, so on
+    /// tokio's blocking pool give it a timeout if the holder needs that pool too.
     ///
     /// # Errors
     ///
     /// As [`run`](Self::run). If the body returns after a loss or an overrun, the call fails with that error.
+    /// A re-entry on a thread of rayon's pool fails with `WouldDeadlock`, because work stealing can run an unrelated job
+    /// inside a body. In the destructor of a thread-local, the call fails with `Config` if tokio's own have gone already.
     ///
     /// # Panics
     ///

@@ -56,6 +56,20 @@ impl Outcome for () {
 /// Call [`run`](Self::run) from a timer of your own, or let [`repeat`](Self::repeat) be the timer. A body that returns `Err`
 /// is logged as a warning, and counts as `failed`.
 ///
+/// # Marks
+///
+/// The mark is written before the release, in one transaction with a check that the holder's node exists. The call returns
+/// only when it knows the outcome of that write, and fails if there is none within the lease plus `connect_timeout`. The
+/// mark is read after the wait that `timeout` limits, and that read may take up to `connect_timeout`. A call costs two more
+/// round trips than a plain lock, one more to raise the mark, and one more if the path has no mark yet.
+///
+/// Marks are persistent nodes in `/zklock.marks` below the client's [root](crate::Client::root), where the client needs the
+/// permissions `cdr`. The limit of 100,000 cannot count the first runs that other clients have under way, so the root can
+/// exceed it by that many. The in-process store keeps marks only in memory.
+///
+/// Keep to one unit on each path. If the mark is in milliseconds and you pass seconds, the call fails with `Config`. A mark
+/// that you [set by hand](Lock::set_mark) for a period or a schedule has to be one of that job's numbers.
+///
 /// # Errors
 ///
 /// Beside those of [`Lock::run`], each way to run it has these:
@@ -64,6 +78,8 @@ impl Outcome for () {
 /// |---|---|
 /// | `AlreadyDone` | The mark is at the call's number or above it |
 /// | `Lost` | The body has run, and the mark could not be written |
+/// | `WouldDeadlock` | The call is inside a run on the same path |
+/// | `Denied` | The client may not read or write the mark. The body has not started |
 /// | `Overloaded` | The path has no mark yet, and the root has 100,000 |
 /// | `Config` | The lock is no mutex on one path, the schedule or the zone is wrong, the mark cannot be read or is another job's, or the period starts over a minute after the server's time |
 ///

@@ -52,6 +52,21 @@ pub fn lock_error(kind: ErrorKind, path: &str) -> LockError {
 }
 
 /// An in-process store that stands in for every client name, in one test, until it is dropped.
+///
+/// It runs the same lock code as a ZooKeeper client does, but has no lease and no network. Its deadlines and its lock delay
+/// follow the test's tokio clock, paused or not, so that runtime needs its timer. A blocking call's deadline runs in real time.
+///
+/// Work in a locked body's call chain keeps that body's store, wherever it runs. While any test has a store, a call from
+/// outside every store may be a mistake, or a test against a real server:
+///
+/// | Caller | Result |
+/// |---|---|
+/// | A thread without a name, as from `std::thread::spawn` | The call fails with `Config`, which names [`wrap`](Self::wrap) |
+/// | The same after [`init`](crate::init), or a named thread outside a runtime | It uses the real client, and prints one warning |
+/// | A named thread in another runtime, as in a `#[tokio::test]` without a store | It uses the real client |
+///
+/// If the code under test starts threads that you cannot wrap, hand it a `Client` or a `Lock` that the test has made, or
+/// call `init` with `connect = "in-process"`.
 #[must_use = "the store is uninstalled when this is dropped; bind it with `let store = ...`"]
 pub struct TestStore {
     _installed: StandIn,
@@ -127,7 +142,7 @@ impl TestStore {
         self.rival.lock(path).acquire().await
     }
 
-    /// Whether anybody holds a lock of any kind at `path`.
+    /// Whether anybody holds a lock of any kind at `path`. A lock in its lock delay counts.
     pub fn is_held(&self, path: &str) -> bool {
         !self.holders(path).is_empty()
     }
