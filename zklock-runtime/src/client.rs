@@ -208,7 +208,8 @@ impl Client {
 
     /// Connects if need be and proves that the ensemble has a quorum, for start-up and readiness probes.
     ///
-    /// It changes no node, and needs no permission.
+    /// It changes no node and needs no permission, so it does not test ACLs. A server's audit log shows it as failed creates.
+    /// In an outage it takes `connect_timeout` to fail, which is longer than most probes wait.
     ///
     /// # Errors
     ///
@@ -269,7 +270,7 @@ impl Client {
     ///
     /// ```no_run
     /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// // Before the process exits, so that the next holders need not wait for its session to expire.
+    /// // As soon as the signal to stop comes, so that the next holders need not wait for this session to expire.
     /// client.shutdown(std::time::Duration::from_secs(10)).await?;
     /// # Ok(()) }
     /// ```

@@ -242,6 +242,8 @@ impl Lock {
 
     /// Like [`run`](Self::run), but then waits until the server has deleted the node, for at most `connect_timeout`.
     ///
+    /// To let the body outlive its caller too, write `shield(lock.run_confirmed(body))`.
+    ///
     /// # Errors
     ///
     /// As `run`. A release that is not confirmed in time is no error, and goes on in the background.

@@ -97,7 +97,8 @@ pub fn client(name: &str) -> Result<Client, LockError> {
 
 /// [`Client::shutdown`] for every registered client at once.
 ///
-/// Running bodies can take further locks from any of the clients until they end.
+/// Call it as soon as the signal to stop comes, and not after your server has drained, so that waiting requests fail at
+/// once. Running bodies can take further locks from any of the clients until they end.
 ///
 /// # Errors
 ///
@@ -107,8 +108,10 @@ pub fn client(name: &str) -> Result<Client, LockError> {
 ///
 /// ```no_run
 /// # async fn serve() {}
+/// # async fn stop_requested() {}
 /// # async fn example() -> Result<(), zklock_runtime::LockError> {
-/// serve().await;
+/// tokio::spawn(serve());
+/// stop_requested().await; // SIGTERM or Ctrl-C.
 /// zklock_runtime::shutdown(std::time::Duration::from_secs(10)).await?;
 /// # Ok(()) }
 /// ```

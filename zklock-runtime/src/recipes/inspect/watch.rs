@@ -38,7 +38,8 @@ const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
 /// | A bad path or option | That error, and then its end |
 /// | The client shuts down | Its end |
 ///
-/// A state is news from a moment ago, and no proof that somebody holds a lock now.
+/// A state is news from a moment ago, and no proof that somebody holds a lock now. A change costs one listing and a read of
+/// each new node. Since a server can drop a watch in silence, everything is also read again once in each session timeout.
 #[must_use = "a watch does nothing until it is polled"]
 pub struct Watch<T>(BoxStream<'static, Result<T, LockError>>);
 
