@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::fmt;
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
 use super::Engine;
@@ -16,22 +15,13 @@ pub(crate) struct Handle {
     root: String,
     pub(crate) default_wait: Wait,
     pub(crate) in_process: bool,
-    /// How many of this client's calls have reserved room for a new mark.
-    pub(crate) reserved_marks: AtomicUsize,
     /// What the recipes keep for this client, one value of each type.
     extensions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl Handle {
     pub(crate) fn new(engine: Arc<Engine>, root: String, default_wait: Wait, in_process: bool) -> Arc<Self> {
-        Arc::new(Self {
-            engine,
-            root,
-            default_wait,
-            in_process,
-            reserved_marks: AtomicUsize::new(0),
-            extensions: Mutex::default(),
-        })
+        Arc::new(Self { engine, root, default_wait, in_process, extensions: Mutex::default() })
     }
 
     /// Where `path`, and then `suffix`, is on the server.

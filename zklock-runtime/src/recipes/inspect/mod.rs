@@ -1,7 +1,7 @@
 //! Looking at locks from outside: who holds, who waits, and making holders let go.
 
 mod marks;
-mod participants;
+mod methods;
 mod ranking;
 mod reader;
 mod watch;
@@ -157,7 +157,7 @@ pub(crate) async fn participants(client: &Handle, path: &str) -> Result<Vec<Part
     Ok(as_participants(survey_after_sync(client, path).await?.0))
 }
 
-pub(crate) fn watch_participants(client: Arc<Handle>, paths: Vec<Arc<str>>) -> Watch<Vec<Participant>> {
+fn watch_participants(client: Arc<Handle>, paths: Vec<Arc<str>>) -> Watch<Vec<Participant>> {
     Watch::new(client, paths, |reader, paths| {
         Box::pin(async move {
             let mut all = Vec::new();
@@ -170,7 +170,7 @@ pub(crate) fn watch_participants(client: Arc<Handle>, paths: Vec<Arc<str>>) -> W
 }
 
 /// A node's name is never used again, so the delete cannot hit a later node, however late it arrives.
-pub(crate) async fn force_release(client: &Handle, path: &str, token: i64) -> Result<bool, LockError> {
+async fn force_release(client: &Handle, path: &str, token: i64) -> Result<bool, LockError> {
     // A permit can share its token with a node at the gate. Permits come first, and only one node is deleted.
     let found = survey_after_sync(client, path).await?.0.into_iter().find(|entry| entry.node.zxid == token);
     let Some(found) = found else { return Ok(false) };
@@ -179,7 +179,7 @@ pub(crate) async fn force_release(client: &Handle, path: &str, token: i64) -> Re
     Ok(true)
 }
 
-pub(crate) async fn revoke(client: &Handle, path: &str) -> Result<Vec<Participant>, LockError> {
+async fn revoke(client: &Handle, path: &str) -> Result<Vec<Participant>, LockError> {
     let mut asked = Vec::new();
     for holder in survey_after_sync(client, path).await?.0.into_iter().filter(|entry| entry.is_holder) {
         if holder.kind == LockKind::Latch {
@@ -197,13 +197,13 @@ pub(crate) async fn revoke(client: &Handle, path: &str) -> Result<Vec<Participan
     Ok(asked)
 }
 
-pub(crate) async fn locks_under(client: &Handle, top: &str) -> Result<Vec<LockStatus>, LockError> {
+async fn locks_under(client: &Handle, top: &str) -> Result<Vec<LockStatus>, LockError> {
     let top = parse_top(top)?;
     client.engine.query(Request::Sync).await.map_err(|error| error.at(&top))?;
     walk(Reader::direct(client), &top).await
 }
 
-pub(crate) fn watch_under(client: Arc<Handle>, top: &str) -> Watch<Vec<LockStatus>> {
+fn watch_under(client: Arc<Handle>, top: &str) -> Watch<Vec<LockStatus>> {
     match parse_top(top) {
         Ok(top) => Watch::new(client, vec![top], |reader, tops| Box::pin(walk(reader, &tops[0]))),
         Err(error) => Watch::failed(error),

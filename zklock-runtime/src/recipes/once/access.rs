@@ -6,7 +6,7 @@
 
 use std::future::Future;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::sync::oneshot;
@@ -280,7 +280,13 @@ fn node_is_gone() -> LockError {
 /// A call on a path without a mark reserves room before its body. It counts the marks on the server, and the reservations
 /// of its own client. It cannot see the reservations of other clients, so the root can exceed the limit by the number of
 /// first runs that they have under way. A write that has a reservation is never refused, because its body may have run.
-struct RoomForMark(Arc<Handle>);
+struct RoomForMark(Arc<Reservations>);
+
+/// How many of one client's calls have reserved room.
+#[derive(Default)]
+struct Reservations {
+    count: AtomicUsize,
+}
 
 impl RoomForMark {
     /// `count_marks` is polled only after the reservation has been made. So each earlier reservation of this client is
@@ -289,8 +295,8 @@ impl RoomForMark {
         client: Arc<Handle>,
         count_marks: impl Future<Output = Result<usize, LockError>>,
     ) -> Result<Self, LockError> {
-        let earlier_reservations = client.reserved_marks.fetch_add(1, Ordering::SeqCst);
-        let reservation = Self(client);
+        let reservation = Self(client.extension());
+        let earlier_reservations = reservation.0.count.fetch_add(1, Ordering::SeqCst);
         if count_marks.await? + earlier_reservations < MAX_MARKS {
             return Ok(reservation);
         }
@@ -303,7 +309,7 @@ impl RoomForMark {
 
 impl Drop for RoomForMark {
     fn drop(&mut self) {
-        self.0.reserved_marks.fetch_sub(1, Ordering::SeqCst);
+        self.0.count.fetch_sub(1, Ordering::SeqCst);
     }
 }
 

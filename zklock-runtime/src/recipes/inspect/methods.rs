@@ -1,11 +1,12 @@
-//! What can be done with a [`Lock`] from outside: reading and following its queue, and removing a stuck holder.
+//! The methods that look at locks from outside: reading and following queues and marks, and removing a stuck holder.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use crate::client::Client;
 use crate::error::{ErrorKind, LockError};
 use crate::lock::Lock;
-use crate::recipes::inspect::{self, Participant, Watch};
+use crate::recipes::inspect::{self, LockStatus, MarkList, MarkStatus, Participant, Watch};
 
 impl Lock {
     /// The holders and then the waiters, of every kind and client; for several paths, one path after the other.
@@ -128,5 +129,66 @@ impl Lock {
     fn distinct_paths(&self) -> Vec<Arc<str>> {
         let mut seen = HashSet::new();
         self.0.paths.iter().filter(|path| seen.insert(*path)).cloned().collect()
+    }
+}
+
+impl Client {
+    /// Every lock that has a holder or a waiter at or below `path` (`"/"` for all), other clients' too, by path.
+    ///
+    /// It walks the tree, so it is no snapshot, and it passes over the parts that ACLs hide.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidPath`, `Unavailable`, or `Denied` if `path` itself is hidden.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
+    /// for lock in client.locks_under("/accounts").await? {
+    ///     println!("{:?} has {} holders and waiters", lock.path, lock.participants.len());
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn locks_under(&self, path: &str) -> Result<Vec<LockStatus>, LockError> {
+        inspect::locks_under(&self.0, path).await
+    }
+
+    /// The [mark](crate::Once) of every path at or below `path` (`"/"` for all) that has one, by path.
+    ///
+    /// A mark that cannot be read is an error in its place in the list.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidPath`, `Unavailable`, or `Denied` if the directory of marks is hidden.
+    pub async fn marks_under(&self, path: &str) -> Result<Vec<Result<MarkStatus, LockError>>, LockError> {
+        self.list_marks(path).await?.read().await
+    }
+
+    /// The paths at or below `path` (`"/"` for all) that have a [mark](crate::Once), without reading those marks.
+    ///
+    /// # Errors
+    ///
+    /// As [`marks_under`](Self::marks_under).
+    pub async fn list_marks(&self, path: &str) -> Result<MarkList, LockError> {
+        MarkList::new(self.0.clone(), path).await
+    }
+
+    /// [`locks_under`](Self::locks_under) as a stream, in the way of [`Lock::watch`].
+    ///
+    /// It keeps a watch on every node at and below `path`, so give it no larger a tree than you need.
+    ///
+    /// # Examples
+    ///
+    /// ```no_run
+    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
+    /// let mut jobs = client.watch_under("/jobs");
+    /// while let Some(locks) = jobs.next().await {
+    ///     println!("{} jobs are running", locks?.len());
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn watch_under(&self, path: &str) -> Watch<Vec<LockStatus>> {
+        inspect::watch_under(self.0.clone(), path)
     }
 }
