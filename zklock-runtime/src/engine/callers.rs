@@ -10,7 +10,7 @@ use std::task::Waker;
 use tokio::sync::oneshot;
 
 use super::claim::Claim;
-use super::log;
+use super::telemetry;
 use crate::error::LockError;
 use crate::messages::{Fault, Response};
 use crate::protocol::{ClaimId, Effect, Loss, Note, QueryId, Refusal};
@@ -117,7 +117,7 @@ impl Deferred {
             contain_panic(|| drop(query.send(response)));
         }
         for note in self.notes {
-            contain_panic(|| log::write(note));
+            contain_panic(|| telemetry::log(note));
         }
     }
 }

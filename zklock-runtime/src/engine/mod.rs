@@ -16,17 +16,14 @@ mod claim;
 pub(crate) mod clock;
 mod core;
 pub(crate) mod driver;
-mod ephemeral;
 mod handle;
-mod log;
-mod query;
 mod states;
+mod store;
 pub(crate) mod task;
 pub(crate) mod telemetry;
 #[cfg(test)]
 mod tests;
 mod thread;
-mod watch;
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -38,12 +35,11 @@ use self::callers::{Callers, Deferred};
 pub(crate) use self::claim::{Claim, Ticket};
 use self::clock::{CallerClock, Clock};
 use self::core::{Backend, Core};
-pub(crate) use self::ephemeral::EphemeralNode;
 pub(crate) use self::handle::{Handle, shut_down};
 pub use self::states::ConnectionStates;
 use self::states::StateLog;
+pub(crate) use self::store::{EphemeralNode, WatchTicket};
 use self::thread::Process;
-pub(crate) use self::watch::WatchTicket;
 use crate::backend::memory::Memory;
 use crate::config::Settings;
 use crate::error::LockError;
@@ -146,7 +142,7 @@ impl Engine {
             return Err(failure.clone());
         }
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            core.protocol.set_tracing(log::wants_transitions());
+            core.protocol.set_tracing(telemetry::wants_transitions());
             core.protocol.set_time(self.clock.now());
             let value = step(&mut core, &mut deferred);
             (value, core.protocol.state(), core.protocol.is_closed())

@@ -5,10 +5,11 @@
 use std::sync::Arc;
 
 use tracing::Span;
+use tracing::level_filters::LevelFilter;
 
 use crate::engine::Engine;
 use crate::error::{ErrorKind, LockError};
-use crate::protocol::ConnectionState;
+use crate::protocol::{ConnectionState, Note};
 use crate::time::Moment;
 
 /// One call, from its first poll to its release. It counts as cancelled unless it is told otherwise.
@@ -178,5 +179,28 @@ pub(crate) fn set_connection_gauge(client: &Arc<str>, state: ConnectionState) {
         ("lost", state == ConnectionState::Lost),
     ] {
         metrics::gauge!("zklock_connection_state", "client" => client.clone(), "state" => name).set(u8::from(current));
+    }
+}
+
+/// Whether any subscriber may want transitions. Asking this runs none of the subscribers' code.
+pub(super) fn wants_transitions() -> bool {
+    LevelFilter::current() == LevelFilter::TRACE
+}
+
+/// The wording of these events is for people, and may change.
+pub(super) fn log(note: Note) {
+    match note {
+        Note::NoConnection { session, reason } => tracing::debug!(session, reason, "no connection to ZooKeeper"),
+        Note::OtherKindOfLock { dir, node } => tracing::warn!(
+            dir = &*dir,
+            node = &*node,
+            "another kind of lock uses this path; zklock waits for it, but it may not wait for zklock"
+        ),
+        Note::RevocationIgnored { dir } => tracing::warn!(dir = &*dir, "revocation ignored"),
+        Note::UndeletableNode { dir, error } => {
+            tracing::error!(dir = &*dir, %error, "cannot delete a released node; its session will be closed");
+        }
+        Note::SessionTransition { session, from, to } => tracing::trace!(session, from, to, "session transition"),
+        Note::NodeTransition { dir, node, from, to } => tracing::trace!(dir = &*dir, node, from, to, "node transition"),
     }
 }

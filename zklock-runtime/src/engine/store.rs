@@ -1,6 +1,7 @@
-//! Single requests, as futures: those that belong to no lock, and those that a holder makes under its lock.
+//! The store's plain operations, on which recipes are built: single requests, watches and ephemeral nodes.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -8,9 +9,10 @@ use tokio::sync::oneshot;
 
 use super::Engine;
 use super::core::Core;
-use crate::error::LockError;
+use crate::error::{ErrorKind, LockError};
 use crate::messages::{Fault, Reply, Request, Response, SessionId};
-use crate::protocol::{Protocol, QueryClass, QueryId};
+use crate::protocol::{Aspect, EphemeralId, EphemeralStatus, Protocol, QueryClass, QueryId};
+use crate::signal::Flag;
 
 impl Engine {
     /// Sends one request outside any lock. Gives `None` if the node does not exist.
@@ -38,7 +40,7 @@ impl Engine {
         self.await_response(id, response, QueryClass::AsHolder(session)).await
     }
 
-    pub(super) fn submit_query(
+    fn submit_query(
         &self,
         submit: impl FnOnce(&mut Core) -> Result<QueryId, LockError>,
     ) -> Result<(QueryId, oneshot::Receiver<Response>), LockError> {
@@ -51,7 +53,7 @@ impl Engine {
     }
 
     /// Cancels the query if this future is dropped, or if the query stalls and is not a holder's. A refusal is the outer error.
-    pub(super) async fn await_response(
+    async fn await_response(
         &self,
         id: QueryId,
         response: oneshot::Receiver<Response>,
@@ -102,7 +104,7 @@ impl Engine {
     }
 
     /// Gives the reason why the query may have had no response.
-    pub(super) fn cancel_query(&self, id: QueryId) -> LockError {
+    fn cancel_query(&self, id: QueryId) -> LockError {
         // Dropping the sender wakes its receiver, so it is done outside the mutex.
         let cancel = |core: &mut Core| {
             (core.protocol.cancel_query(id), core.callers.queries.remove(&id), core.callers.watches.remove(&id))
@@ -111,5 +113,91 @@ impl Engine {
             Ok((reason, _sender, _flags)) => reason,
             Err(failure) => failure,
         }
+    }
+}
+
+/// Keeps a watch on the server. Dropping the ticket removes the watch.
+pub(crate) struct WatchTicket {
+    engine: Arc<Engine>,
+    id: QueryId,
+    has_fired: Arc<Flag>,
+}
+
+impl WatchTicket {
+    /// Whether the node may have changed since it was read.
+    pub(crate) fn is_outdated(&self) -> bool {
+        self.has_fired.is_set()
+    }
+}
+
+impl Drop for WatchTicket {
+    fn drop(&mut self) {
+        if !self.is_outdated() {
+            self.engine.cancel_query(self.id);
+        }
+    }
+}
+
+impl Engine {
+    /// Reads and watches a node, with the time limit of [`Self::query`]. Gives `None`, and sets no watch, if the node is
+    /// missing.
+    ///
+    /// When the watch fires, the ticket becomes outdated and then `changes` is set. So an owner that first clears
+    /// `changes` and then looks at its tickets misses nothing.
+    pub(crate) async fn watch(
+        self: &Arc<Self>,
+        path: Arc<str>,
+        aspect: Aspect,
+        changes: &Arc<Flag>,
+    ) -> Result<Option<(Reply, WatchTicket)>, LockError> {
+        let has_fired = Arc::<Flag>::default();
+        let (id, response) = self.submit_query(|core| {
+            let id = core.protocol.watch(path, aspect)?;
+            core.callers.watches.insert(id, [has_fired.clone(), changes.clone()]);
+            Ok(id)
+        })?;
+        let ticket = WatchTicket { engine: self.clone(), id, has_fired };
+        let response = self.await_response(id, response, QueryClass::Watch).await?;
+        Ok(response.ok().map(|reply| (reply, ticket)))
+    }
+}
+
+/// Keeps a node on the server. Dropping it starts the delete, so it must not be dropped under a mutex.
+pub(crate) struct EphemeralNode {
+    engine: Arc<Engine>,
+    id: EphemeralId,
+    status: Arc<EphemeralStatus>,
+}
+
+impl Engine {
+    /// Starts to create a node with `data` in `dir`. Its name is `prefix`, which has to be unique, and a number.
+    ///
+    /// Gives `None` if the client cannot be used, or has no room for the node.
+    pub(crate) fn create_ephemeral(
+        self: &Arc<Self>,
+        dir: Arc<str>,
+        prefix: String,
+        data: Arc<str>,
+    ) -> Option<EphemeralNode> {
+        let (id, status) = self.update(|protocol| protocol.create_ephemeral(dir, prefix, data)).ok()??;
+        Some(EphemeralNode { engine: self.clone(), id, status })
+    }
+}
+
+impl EphemeralNode {
+    /// The node's path, once it has been created. Nothing tells the owner if somebody else deletes the node.
+    pub(crate) fn path(&self) -> Option<&Arc<str>> {
+        self.status.path.get()
+    }
+
+    /// Set once the node will not be created, or has ended with its session.
+    pub(crate) fn failure(&self) -> Option<ErrorKind> {
+        self.status.failure.get().copied()
+    }
+}
+
+impl Drop for EphemeralNode {
+    fn drop(&mut self) {
+        let _ = self.engine.update(|protocol| protocol.release_ephemeral(self.id));
     }
 }
