@@ -111,6 +111,12 @@ impl<'a> Obstacles<'a> {
         nearest.take_while(|entry| entry.own.is_none()).map(|entry| entry.contender.clone()).collect()
     }
 
+    /// Whether a mutex has more of other clients' nodes right before it than the two that it watches.
+    pub(super) fn outnumber_watches(&self) -> bool {
+        let is_foreign_mutex = |entry: &&ContenderEntry| entry.own.is_none() && entry.contender.marker == Marker::Mutex;
+        self.kind == Kind::Mutex && self.iter().rev().take(3).filter(is_foreign_mutex).count() == 3
+    }
+
     /// Whether only a new listing can say what is in the way.
     pub(super) fn are_outdated(&self, is_watched: impl Fn(&Contender) -> bool) -> bool {
         if self.contenders.writer_gone && self.kind != Kind::Read {

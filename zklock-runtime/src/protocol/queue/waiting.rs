@@ -2,6 +2,8 @@
 //!
 //! These nodes are few, and they take their steps from the oldest to the newest.
 
+use std::time::Duration;
+
 use super::node::{Creation, NodeState, OwnWatch, Placement};
 use super::other_layout::Clearance;
 use super::view::DirectoryView;
@@ -10,10 +12,13 @@ use crate::messages::{Fault, Reply, Response, SessionId};
 use crate::names::{Contender, Kind, Layout, identity_in};
 use crate::protocol::context::Context;
 use crate::protocol::{Effect, Grant, Holder, NodeId, Patience, Refusal};
+use crate::time::Moment;
 
 /// With so many abandoned nodes still to delete, a queue creates no more. Callers that time out one after another
 /// would otherwise each leave one.
 const MAX_ABANDONED_NODES: usize = 32;
+/// A waiter that is going to list again before its turn puts its own watch off for so many times `watch_delay`.
+const WATCH_DELAYS_FAR_BACK: u32 = 5;
 
 /// What the earlier waiters of a queue mean for the next one.
 struct EarlierWaiters {
@@ -135,6 +140,8 @@ impl Queue {
         }
         let are_outdated = obstacles.are_outdated(|contender| view.is_watching(contender));
         placement.blocked = are_outdated || !obstacles.admit();
+        let lists_again = obstacles.outnumber_watches() || (are_outdated && placement.watch != OwnWatch::Off);
+        defer_own_watch(placement, lists_again, view.listed_at, cx.settings.watch_delay);
         if !placement.blocked {
             return pass_other_layout(*caller, placement, view, &self.dir, cx);
         }
@@ -227,6 +234,21 @@ impl Queue {
             }
         }
     }
+}
+
+/// Saves the request that watches a waiter's own node, where a second listing shows that node shortly before its turn.
+/// That is one request in seven when four or more processes hand a lock over quickly.
+///
+/// A node that is next in line is watched `watch_delay` after the last listing, as a holder's is. A waiter that has
+/// only one listing, since few are ahead of it, sets its watch at once.
+fn defer_own_watch(placement: &mut Placement, lists_again: bool, listed_at: Moment, watch_delay: Duration) {
+    placement.watch = match placement.watch {
+        OwnWatch::Off | OwnWatch::Deferred(_) if lists_again => {
+            OwnWatch::Deferred(listed_at + watch_delay * WATCH_DELAYS_FAR_BACK)
+        }
+        OwnWatch::Deferred(_) => OwnWatch::Deferred(listed_at + watch_delay),
+        unchanged => unchanged,
+    };
 }
 
 /// Decides for a node that has nobody in its way in its own directory, `dir`.
