@@ -29,22 +29,24 @@ pub(crate) async fn report(wait: Waiting<'_>) -> LockError {
 }
 
 async fn warn(Waiting { client, options, path, obstacle, .. }: Waiting<'_>) {
-    let (is_this_process, holder) = match obstacle {
-        Obstacle::Queue(ticket) => match ticket.explain() {
-            Refusal::Busy(Holder::ThisClient(identity)) => (true, Some(identity)),
-            _ => (false, None),
+    const SET_A_TIMEOUT: &str = "give the call a `timeout`, or \"forever\" if it is meant to wait";
+    let (holder, remedy) = match obstacle {
+        Obstacle::Queue(ticket) | Obstacle::Gate(ticket) => match ticket.explain() {
+            Refusal::Busy(Holder::ThisClient(identity)) if matches!(obstacle, Obstacle::Queue(_)) => (
+                Some(identity),
+                "the holder is this process: if it waits for this call, make the call inside its `scope`",
+            ),
+            // A waiter without a timeout has not read the holder's node.
+            Refusal::Busy(_) => {
+                let first = participants(client, path).await.into_iter().flatten().next();
+                (first.map(|first| first.identity), SET_A_TIMEOUT)
+            }
+            // Further requests would only add to the load of a server or a link that is behind already.
+            Refusal::Unanswered | Refusal::Failed(_) => (None, "ZooKeeper has not answered; see `zklock check`"),
         },
-        Obstacle::Gate(_) => (false, None),
-        Obstacle::Sibling { .. } | Obstacle::SiblingsDelay => (false, Some("a sibling in this call chain".to_owned())),
-    };
-    // A waiter that is far back in the queue has not read the holder's node.
-    let holder = match holder {
-        Some(holder) => Some(holder),
-        None => participants(client, path).await.into_iter().flatten().next().map(|first| first.identity),
-    };
-    let remedy = match is_this_process {
-        true => "the holder is this process: if it waits for this call, make the call inside its `scope`",
-        false => "give the call a `timeout`, or \"forever\" if it is meant to wait",
+        Obstacle::Sibling { .. } | Obstacle::SiblingsDelay => {
+            (Some("a sibling in this call chain".into()), SET_A_TIMEOUT)
+        }
     };
     let (client, template, holder) = (&*client.engine.name, options.template, holder.as_deref().unwrap_or("unknown"));
     tracing::warn!(client, template, path = &**path, holder, "still waiting for a lock after {PERIOD:?}; {remedy}");
