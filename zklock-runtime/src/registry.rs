@@ -39,9 +39,9 @@ impl Registry {
 /// # Errors
 ///
 /// [`Config`](ErrorKind::Config), if the configuration is unusable or the registry is filled already. Also if `config`
-/// was parsed or deserialised, and `ZKLOCK_NAMESPACE` or `ZKLOCK_CONNECT` names another [root](Client::root) for the
-/// default client: this process would not exclude those that follow the variable. Variables do not change such a
-/// configuration, so any other `ZKLOCK_` variable is an error too, unless [`Config::from_env`] exempts it.
+/// was parsed or deserialised, and a `ZKLOCK_` variable is set for one of its keys. Variables do not change such a
+/// configuration, so this process might not exclude those that follow them. A `ZKLOCK_CONNECT` or `ZKLOCK_NAMESPACE`
+/// that says the same as `config` is no error.
 ///
 /// # Examples
 ///

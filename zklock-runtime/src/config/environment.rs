@@ -107,7 +107,7 @@ impl Variables {
         }
     }
 
-    /// Refuses a `config` to which the variables were not applied, unless all that they do is to confirm its root.
+    /// Refuses a `config` to which the variables were not applied, unless all that they do is to confirm its servers and root.
     pub(super) fn check(&self, config: &Config) -> Result<(), LockError> {
         if config.variables_applied {
             return Ok(());
@@ -115,13 +115,17 @@ impl Variables {
         let passwords = config.clients.values().flat_map(|client| client.0.password_variables());
         for (key, variable) in self.keys(passwords.collect())? {
             let client = config.clients.get(DEFAULT_CLIENT).ok_or_else(|| no_default_client(variable))?;
-            if ![CONNECT_VARIABLE, NAMESPACE_VARIABLE].contains(&variable) {
+            self.check_root(&client.0)?;
+            let is_confirmation = match variable {
+                CONNECT_VARIABLE => self.parse(variable)? == client.0.connect,
+                _ => variable == NAMESPACE_VARIABLE,
+            };
+            if !is_confirmation {
                 return Err(invalid(format!(
                     "{variable} has no effect on the configuration given to `init`; unset it and give `{key}` there, \
                      or {APPLY_THE_VARIABLES}"
                 )));
             }
-            self.check_root(&client.0)?;
         }
         Ok(())
     }

@@ -59,7 +59,7 @@ fn the_root_is_the_same_however_the_file_is_named() {
 }
 
 #[test]
-fn a_parsed_configuration_is_refused_if_a_variable_names_another_root() {
+fn a_parsed_configuration_is_refused_if_a_variable_names_another_root_or_other_servers() {
     let variables = |name: &str, value: &str| Variables::new([(name.into(), value.into())]);
     let parsed: Config = FILE.parse().unwrap();
     for (name, value, root) in [
@@ -72,11 +72,13 @@ fn a_parsed_configuration_is_refused_if_a_variable_names_another_root() {
         let expected = format!("root \"/prod/from-file\", but the environment ({name}) makes it {root:?}");
         assert!(message.contains(&expected), "{message}");
     }
+    let other_servers = variables("ZKLOCK_CONNECT", "zk2/prod").check(&parsed).unwrap_err().to_string();
+    assert!(other_servers.contains("ZKLOCK_CONNECT has no effect"), "{other_servers}");
     let malformed = variables("ZKLOCK_NAMESPACE", "${ENV}").check(&parsed).unwrap_err().to_string();
     assert!(malformed.ends_with("(from ZKLOCK_NAMESPACE)"), "{malformed}");
 
     for (name, value) in
-        [("ZKLOCK_NAMESPACE", "/from-file/\r"), ("ZKLOCK_CONNECT", "zk2/prod"), ("ZKLOCK_VERSION", "1")]
+        [("ZKLOCK_NAMESPACE", "/from-file/\r"), ("ZKLOCK_CONNECT", "zk:2181/prod"), ("ZKLOCK_VERSION", "1")]
     {
         variables(name, value).check(&parsed).unwrap();
     }
