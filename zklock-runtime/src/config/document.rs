@@ -19,12 +19,15 @@ use crate::error::LockError;
 /// The keys of a login that exclude each other.
 const PASSWORD_KEYS: [&str; 3] = ["password", "password_env", "password_file"];
 
+/// The tables that give a client a login. Only they can make the client as a whole wrong.
+const LOGINS: [&str; 3] = ["digest", "sasl", "kerberos"];
+
 pub(super) struct Document<'a> {
     text: &'a str,
     name: &'a str,
     root: Spanned<DeTable<'a>>,
-    /// The spans of the values and tables that variables have changed, each with the variable's name.
-    changes: Vec<(Range<usize>, &'a str)>,
+    /// The spans of the values and tables that variables have changed, each with the variable to blame for an error there.
+    changes: Vec<(Range<usize>, Option<&'a str>)>,
 }
 
 impl<'a> Document<'a> {
@@ -69,9 +72,10 @@ impl<'a> Document<'a> {
         let (nested, leaf) = key.split_once('.').map_or((None, key), |(nested, leaf)| (Some(nested), leaf));
 
         let (_, mut table) = table_in(self.root.get_mut(), "clients", next_span(&self.changes))?;
+        let sets_login = nested.is_some_and(|name| LOGINS.contains(&name));
         for name in [DEFAULT_CLIENT].into_iter().chain(nested) {
             let (span, inner) = table_in(table, name, next_span(&self.changes))?;
-            self.changes.push((span, variable));
+            self.changes.push((span, (name != DEFAULT_CLIENT || sets_login).then_some(variable)));
             table = inner;
         }
         if PASSWORD_KEYS.contains(&leaf) {
@@ -85,7 +89,7 @@ impl<'a> Document<'a> {
         let span = next_span(&self.changes);
         let value = Spanned::new(span.clone(), DeValue::String(value.into()));
         table.insert(Spanned::new(span.clone(), Cow::Borrowed(leaf)), value);
-        self.changes.push((span, variable));
+        self.changes.push((span, Some(variable)));
         Some(())
     }
 
@@ -118,7 +122,7 @@ impl<'a> Document<'a> {
         if span.start <= self.text.len() {
             message = format!("{}, line {}: {message}", self.name, line_at(self.text, span.start));
         }
-        let variables: Vec<_> = self.changes.iter().filter(|(at, _)| *at == span).map(|(_, name)| *name).collect();
+        let variables: Vec<_> = self.changes.iter().filter_map(|(at, name)| name.filter(|_| *at == span)).collect();
         if !variables.is_empty() {
             message = format!("{message} (from {})", variables.join(", "));
         }

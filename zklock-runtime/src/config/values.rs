@@ -119,8 +119,10 @@ impl<'de> Deserialize<'de> for Identity {
 
 /// A duration with a unit, or `"forever"`.
 pub(super) fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Wait, D::Error> {
-    const REMEDY: &str = "write a duration in quotes and with a unit, such as \"500ms\", \"20s\" or \"2m\"";
-    let text = String::deserialize(deserializer).map_err(|_| D::Error::custom(REMEDY))?;
+    const NOT_TEXT: &str = "write a duration in quotes and with a unit, such as \"500ms\", \"20s\" or \"2m\"";
+    // Text may come from a variable, where quotes would be part of the value.
+    const REMEDY: &str = "write a number with a unit, such as 500ms, 20s or 2m";
+    let text = String::deserialize(deserializer).map_err(|_| D::Error::custom(NOT_TEXT))?;
     match text.trim() {
         "forever" => Ok(Wait::Forever),
         text if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") => {

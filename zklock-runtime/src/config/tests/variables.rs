@@ -141,6 +141,24 @@ fn a_variable_completes_or_replaces_the_files_password() {
 }
 
 #[test]
+fn a_login_without_an_acl_blames_only_the_login() {
+    let others = [("ZKLOCK_CONNECT", "zk"), ("ZKLOCK_NAMESPACE", "billing")];
+    let login = [("ZKLOCK_DIGEST_USERNAME", "u"), ("ZKLOCK_DIGEST_PASSWORD", SECRET)];
+    let in_variables = read(None, &[others, login].concat()).unwrap_err();
+    assert!(in_variables.starts_with("this client has a login but no `acl`"), "{in_variables}");
+    assert!(in_variables.ends_with("(from ZKLOCK_DIGEST_PASSWORD, ZKLOCK_DIGEST_USERNAME)"), "{in_variables}");
+
+    let in_file = read(Some("[clients.default]\ndigest = { username = 'u', password = 'p' }"), &others).unwrap_err();
+    assert!(in_file.contains("line 1: this client has a login") && !in_file.contains("(from"), "{in_file}");
+}
+
+#[test]
+fn a_bad_duration_in_a_variable_is_not_told_to_take_quotes() {
+    let error = read(Some(FILE), &[("ZKLOCK_SESSION_TIMEOUT", "20")]).unwrap_err();
+    assert!(error.contains("such as 500ms") && !error.contains("quotes"), "{error}");
+}
+
+#[test]
 fn a_mistake_names_its_variables_and_only_those() {
     let error = |file, variables: &[_]| read(Some(file), variables).unwrap_err();
     let bad_value = error(FILE, &[("ZKLOCK_IDENTITY", "a"), ("ZKLOCK_SESSION_TIMEOUT", "20")]);
