@@ -70,7 +70,8 @@ Lines below the table:
   group:     The workers that share out a path's shards. `zklock status PATH/group` shows their own nodes
   deadlock:  A cycle of waits through a listed lock. One of its calls is about to fail and end it, unless that call
              is frozen, or runs zklock 0.2.0 and leaves the cycle to a timeout
-  mark:      The last run of a job that is done. More than 100 marks are only counted
+  mark:      The last run of a job that is done, or that a new job has skipped. For a schedule or a period, it is a
+             time in Unix milliseconds. More than 100 marks are only counted
   A process queues at most 16 waiters on a path. A line says so if more may be waiting inside it.
 
 JSON:
