@@ -66,7 +66,7 @@ impl HeldLock {
 
     /// The fencing token: the zxid at which the lock's node was created. Send it with each write.
     pub fn token(&self) -> FencingToken {
-        FencingToken(self.held().token)
+        FencingToken(self.held().token())
     }
 
     /// The encoded path, without chroot or namespace.
@@ -199,7 +199,7 @@ impl HeldLock {
 
 impl fmt::Debug for HeldLock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HeldLock").field("path", &self.path()).field("token", &self.held().token).finish()
+        f.debug_struct("HeldLock").field("path", &self.path()).field("token", &self.held().token()).finish()
     }
 }
 

@@ -75,7 +75,7 @@ pub(crate) async fn acquire_directly(
     };
     if let Some(record) = &mut record {
         match &granted {
-            Ok(guard) => record.granted(&guard.frame().paths[0].path, guard.frame().paths[0].token),
+            Ok(guard) => record.granted(&guard.frame().paths[0].path, guard.frame().paths[0].token()),
             Err(error) => record.end(error),
         }
     }
@@ -244,24 +244,22 @@ impl Attempt {
             self.was_contended = true;
             self.wait_for(clock.sleep(delay), Obstacle::SiblingsDelay).await?;
         }
-        let HeldPath { token, node_kind, .. } = *held;
-        let (path, claim) = (held.path.clone(), held.claim.clone());
-        let held =
-            HeldPath { path, kind, token, claim, node_kind, turn_among: Some(siblings), reentries: OnceLock::new() };
+        let (path, claim, node_kind) = (held.path.clone(), held.claim.clone(), held.node_kind);
+        let held = HeldPath { path, kind, claim, node_kind, turn_among: Some(siblings), reentries: OnceLock::new() };
         Ok((held, PathHold::Reentry(turn, hold)))
     }
 
     /// Queues for a node on the next path, and waits for its grant.
     async fn take_node(&mut self) -> Result<(HeldPath, PathHold), LockError> {
-        let (token, ticket) = loop {
+        let ticket = loop {
             let (has_begun_work, has_gate) = (self.context.has_begun_work(), self.directories().len() > 1);
             let first = self.next_claim(0);
             let granted = match has_gate {
                 true => self.wait_for_permit(first).await,
-                false => self.wait_for_grant(&first, Obstacle::Queue(&first)).await.map(|token| Some((token, first))),
+                false => self.wait_for_grant(&first, Obstacle::Queue(&first)).await.map(|()| Some(first)),
             };
             match granted {
-                Ok(Some(granted)) => break granted,
+                Ok(Some(ticket)) => break ticket,
                 Ok(None) => {}
                 // Another branch of the caller's work has begun meanwhile, so the shutdown has to let this one through.
                 Err(error)
@@ -271,27 +269,25 @@ impl Attempt {
             self.ahead = ClaimsAhead::default();
         };
         let (path, kind, claim) = (self.next_path().clone(), self.options.kind, ticket.claim.clone());
-        let held = HeldPath { path, kind, token, claim, node_kind: kind, turn_among: None, reentries: OnceLock::new() };
+        let held = HeldPath { path, kind, claim, node_kind: kind, turn_among: None, reentries: OnceLock::new() };
         Ok((held, PathHold::Node(ticket)))
     }
 
     /// Holds a semaphore's gate while it waits for a permit.
     ///
     /// Gives `None` if the gate is lost. Our waiting permit and a Curator client's could then each count the other for ever.
-    async fn wait_for_permit(&mut self, gate: Ticket) -> Result<Option<(i64, Ticket)>, LockError> {
+    async fn wait_for_permit(&mut self, gate: Ticket) -> Result<Option<Ticket>, LockError> {
         self.wait_for_grant(&gate, Obstacle::Gate(&gate)).await?;
         let permit = self.next_claim(1);
         let gate_is_lost = gate.claim.until(|claim| claim.is_void());
-        let token = match select(pin!(gate_is_lost), pin!(self.wait_for_grant(&permit, Obstacle::Queue(&permit)))).await
-        {
+        match select(pin!(gate_is_lost), pin!(self.wait_for_grant(&permit, Obstacle::Queue(&permit)))).await {
             Either::Left(_) => return Ok(None),
-            Either::Right((token, _)) => token?,
-        };
-        Ok(Some((token, permit)))
+            Either::Right((granted, _)) => granted?,
+        }
+        Ok(Some(permit))
     }
 
-    /// Gives the token of the granted node.
-    async fn wait_for_grant(&mut self, ticket: &Ticket, obstacle: Obstacle<'_>) -> Result<i64, LockError> {
+    async fn wait_for_grant(&mut self, ticket: &Ticket, obstacle: Obstacle<'_>) -> Result<(), LockError> {
         let claim = &ticket.claim;
         // A call that makes claims ahead is told when it has somebody in its way. Until then it waits for the server.
         self.wait_for(claim.until(|claim| claim.outcome().is_some() || claim.must_wait()), obstacle).await?;
@@ -300,10 +296,10 @@ impl Attempt {
             self.watch_taken_nodes();
             self.wait_for(claim.until(|claim| claim.outcome().is_some()), obstacle).await?;
         }
-        let Some(Ok(grant)) = claim.outcome() else { return Err(self.gave_up(obstacle)) };
+        let grant = claim.grant().ok_or_else(|| self.gave_up(obstacle))?;
         self.most_ahead = self.most_ahead.saturating_add(1);
         self.was_contended |= grant.contended;
-        Ok(grant.token)
+        Ok(())
     }
 
     /// A list that waits has to hear of a deleted node before its last grant. Otherwise its body would start without it.

@@ -28,7 +28,6 @@ pub(crate) type Frames = Arc<[Arc<Frame>]>;
 pub(crate) struct HeldPath {
     pub(crate) path: Arc<str>,
     pub(crate) kind: Kind,
-    pub(crate) token: i64,
     /// The claim that has the node, and that node's kind. All re-entries share them.
     pub(crate) claim: Arc<Claim>,
     pub(crate) node_kind: Kind,
@@ -39,6 +38,10 @@ pub(crate) struct HeldPath {
 }
 
 impl HeldPath {
+    pub(crate) fn token(&self) -> i64 {
+        self.claim.grant().expect("a path is held only once its claim has been granted").token
+    }
+
     pub(crate) fn is_reentry(&self) -> bool {
         self.turn_among.is_some()
     }

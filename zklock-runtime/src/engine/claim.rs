@@ -43,21 +43,22 @@ impl Claim {
         self.outcome.get()
     }
 
+    pub(crate) fn grant(&self) -> Option<&Grant> {
+        self.outcome()?.as_ref().ok()
+    }
+
     pub(crate) async fn until(&self, is_true: impl Fn(&Self) -> bool) {
         signal::until(&self.changed, || is_true(self).then_some(())).await;
     }
 
     /// When the granted lock's lease ends as things stand. [`Self::changed`] announces every other loss but a fork.
     fn lease_end(&self) -> Moment {
-        match self.outcome.get() {
-            Some(Ok(grant)) => grant.lease.end(),
-            _ => Moment::NEVER,
-        }
+        self.grant().map_or(Moment::NEVER, |grant| grant.lease.end())
     }
 
     /// Whether checking one of two granted claims also checks the other: they have one loss flag and one lease.
     pub(crate) fn shares_fate_with(&self, other: &Self) -> bool {
-        let lease = |claim: &Self| Some(Arc::as_ptr(&claim.outcome()?.as_ref().ok()?.lease));
+        let lease = |claim: &Self| Some(Arc::as_ptr(&claim.grant()?.lease));
         Arc::ptr_eq(&self.loss_flag, &other.loss_flag) && lease(self) == lease(other)
     }
 

@@ -63,7 +63,7 @@ impl GrantLog {
     pub(super) fn is_held(&self, path: &str, token: i64) -> bool {
         let calls: Vec<_> = lock(&self.grants).calls.iter().filter_map(Weak::upgrade).collect();
         let has_it =
-            |call: &Arc<Frame>| call.position(path).is_some_and(|position| call.paths[position].token == token);
+            |call: &Arc<Frame>| call.position(path).is_some_and(|position| call.paths[position].token() == token);
         calls.iter().any(|call| !call.has_ended() && has_it(call))
     }
 
