@@ -16,7 +16,7 @@ use futures_util::future::{Either, select};
 use super::ahead::ClaimsAhead;
 use super::context::Context;
 use super::errors::gave_up;
-use super::frame::{Frame, Frames, HeldPath, reason_to_stop, recheck_on_change};
+use super::frame::{Frame, Frames, HeldPath, until_reason_to_stop};
 use super::guard::{Guard, Hold, PathHold};
 use super::options::{Options, Purpose};
 use super::siblings::Siblings;
@@ -190,7 +190,7 @@ impl Attempt {
     fn run(mut self: Box<Self>) -> Boxed<'static, Result<Guard, LockError>> {
         Box::pin(async move {
             // The call gives up if a body around it has to stop. A blocking body cannot be dropped, and would keep its locks.
-            let stopped = recheck_on_change(self.context.frames.to_vec(), |frames| reason_to_stop(frames));
+            let stopped = until_reason_to_stop(&self.context.frames);
             race(pin!(self.take_all_paths()), pin!(stopped.map(Err))).await?;
 
             let Self { client, options, context, taken, holds, outer_holds: _until_the_guard_has_them, .. } = *self;

@@ -206,6 +206,11 @@ pub(crate) fn reason_to_stop<'a>(frames: impl IntoIterator<Item = &'a Arc<Frame>
     })
 }
 
+/// Waits until there is a [`reason_to_stop`] among `frames`.
+pub(crate) fn until_reason_to_stop(frames: &[Arc<Frame>]) -> impl Future<Output = LockError> + use<> {
+    recheck_on_change(frames.to_vec(), |frames| reason_to_stop(frames))
+}
+
 /// Waits until `look` finds something. It looks again after each loss, overrun or release among `frames`.
 pub(crate) async fn recheck_on_change<T>(frames: Vec<Arc<Frame>>, look: impl Fn(&[Arc<Frame>]) -> Option<T>) -> T {
     loop {

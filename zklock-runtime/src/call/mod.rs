@@ -37,7 +37,9 @@ use std::pin::Pin;
 pub(crate) use self::acquire::{Obstacle, Waiting, acquire, acquire_directly};
 pub(crate) use self::context::{Context, GuardOwner, Hooks, Request};
 pub(crate) use self::errors::timeout;
-pub(crate) use self::frame::{Frame, Frames, HeldPath, joined, reason_to_stop, recheck_on_change};
+pub(crate) use self::frame::{
+    Frame, Frames, HeldPath, joined, reason_to_stop, recheck_on_change, until_reason_to_stop,
+};
 pub(crate) use self::guard::{Guard, Hold, Progress};
 pub use self::options::OnLost;
 pub(crate) use self::options::{Options, Purpose, Reentry};

@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 use super::Boxed;
 use super::acquire::acquire;
 use super::context::Context;
-use super::frame::{Frame, reason_to_stop, recheck_on_change};
+use super::frame::{Frame, reason_to_stop, until_reason_to_stop};
 use super::guard::{Guard, Progress};
 use super::options::Options;
 use crate::error::LockError;
@@ -77,7 +77,11 @@ impl<F: Future> Future for Locked<F> {
                     Ok(guard) => *this.phase = Running::phase(guard),
                     Err(error) => break Err(error),
                 },
-                (Phase::Running(running), Some(body)) => break ready!(running.poll(body, cx)),
+                (Phase::Running(running), Some(body)) => {
+                    let outcome = ready!(running.poll(body, cx));
+                    let has_started = running.guard.progress != Progress::NotStarted;
+                    break outcome.map_err(|error| error.with_body_started(has_started));
+                }
                 _ => return Poll::Pending,
             }
         };
@@ -96,7 +100,7 @@ impl<F: Future> Future for Locked<F> {
 
 struct Running {
     guard: Guard,
-    /// Completes when the body has to stop because of so many of the guard's first frames.
+    /// How many of the guard's frames are [watched](Self::frames_to_watch), and the wait for one of them to stop the body.
     stop: Option<(usize, Boxed<'static, LockError>)>,
 }
 
@@ -109,7 +113,11 @@ impl Running {
     fn poll<F: Future>(&mut self, body: Pin<&mut F>, cx: &mut task::Context<'_>) -> Poll<Result<F::Output, LockError>> {
         let poller = Context::current();
         let watched = self.frames_to_watch(&poller);
-        self.before_poll(watched, &poller)?;
+        match self.guard.progress {
+            Progress::NotStarted => self.start(&poller)?,
+            _ => check(&self.guard.frames[..watched])?,
+        }
+        self.guard.progress = Progress::Polling;
         let context =
             Context { frames: self.guard.frames.clone(), owner: self.guard.owner.clone(), request: None, ..poller };
         match context.enter(|| body.poll(cx)) {
@@ -117,7 +125,7 @@ impl Running {
             Poll::Ready(value) => {
                 self.guard.progress = Progress::Returned;
                 // A body that returns after a loss has done some of its work without the lock, so its call fails too.
-                Poll::Ready(self.check(&self.guard.frames).map(|()| value))
+                Poll::Ready(check(&self.guard.frames).map(|()| value))
             }
         }
     }
@@ -131,43 +139,36 @@ impl Running {
         if is_polled_by_caller && !poller.is_blocking { 1 } else { self.guard.frames.len() }
     }
 
-    fn before_poll(&mut self, watched: usize, poller: &Context) -> Result<(), LockError> {
-        if self.guard.progress != Progress::NotStarted {
-            self.check(&self.guard.frames[..watched])?;
-        } else if self.guard.is_of_its_call {
+    /// What has to happen before the body's first poll.
+    fn start(&mut self, poller: &Context) -> Result<(), LockError> {
+        if self.guard.is_of_its_call {
             // `on_lost = "finish"` lets a body run on without its lock, but not begin without it.
             self.guard.frame().reason_not_held().map_or(Ok(()), Err)?;
             self.guard.frame().start_hold_limit();
         } else {
-            self.check(&self.guard.frames)?;
+            check(&self.guard.frames)?;
         }
-        if self.guard.progress == Progress::NotStarted {
-            self.guard.owner = self.guard.owner.take().filter(|owner| owner.is_open()).or_else(|| poller.owner.clone());
-            if let (Some(request), Some(frame)) = (&poller.request, self.guard.frames.first()) {
-                request.note_grant(frame);
-            }
+        self.guard.owner = self.guard.owner.take().filter(|owner| owner.is_open()).or_else(|| poller.owner.clone());
+        if let (Some(request), Some(frame)) = (&poller.request, self.guard.frames.first()) {
+            request.note_grant(frame);
         }
-        self.guard.progress = Progress::Polling;
         Ok(())
     }
 
     /// Has the task woken when the body has to stop, and is ready if it has to stop now.
     fn suspend(&mut self, watched: usize, cx: &mut task::Context<'_>) -> Poll<LockError> {
         self.guard.progress = Progress::Suspended;
-        if let Err(error) = self.check(&self.guard.frames[..watched]) {
+        if let Err(error) = check(&self.guard.frames[..watched]) {
             return Poll::Ready(error);
         }
         self.stop.take_if(|(count, _)| *count != watched);
-        let (_, stop) = self.stop.get_or_insert_with(|| {
-            let frames = self.guard.frames[..watched].to_vec();
-            (watched, Box::pin(recheck_on_change(frames, |frames| reason_to_stop(frames))))
-        });
-        stop.poll_unpin(cx).map(|error| error.with_body_started(true))
+        let frames = &self.guard.frames[..watched];
+        let (_, stop) = self.stop.get_or_insert_with(|| (watched, Box::pin(until_reason_to_stop(frames))));
+        stop.poll_unpin(cx)
     }
+}
 
-    /// Logs nothing: a subscriber may block, and the body has to be dropped first.
-    fn check(&self, frames: &[Arc<Frame>]) -> Result<(), LockError> {
-        let has_started = self.guard.progress != Progress::NotStarted;
-        reason_to_stop(frames).map_or(Ok(()), |error| Err(error.with_body_started(has_started)))
-    }
+/// Fails if a body under `frames` has to stop. It logs nothing: a subscriber may block, and the body has to be dropped first.
+fn check(frames: &[Arc<Frame>]) -> Result<(), LockError> {
+    reason_to_stop(frames).map_or(Ok(()), Err)
 }

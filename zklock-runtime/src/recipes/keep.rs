@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 
 use crate::call::{
     Boxed, Context, Frame, Frames, Guard, GuardOwner, Hold, OnLost, Options, Progress, Purpose, Reentry,
-    acquire_directly, joined, reason_to_stop, recheck_on_change, timeout,
+    acquire_directly, joined, reason_to_stop, timeout, until_reason_to_stop,
 };
 use crate::engine::Handle;
 use crate::error::{ErrorKind, LockError};
@@ -108,7 +108,7 @@ impl Keeping {
     pub(super) async fn run<F: Future + Unpin>(mut self, mut future: F) -> Result<F::Output, LockError> {
         let keeper = self.keeper.clone();
         let kept_lock_is_lost = pin!(until(&keeper.loss_flag.raised, || keeper.loss()));
-        let chain_has_to_stop = pin!(recheck_on_change(self.frames.to_vec(), |frames| reason_to_stop(frames)));
+        let chain_has_to_stop = pin!(until_reason_to_stop(&self.frames));
         let mut stopped = pin!(race(kept_lock_is_lost, chain_has_to_stop));
         poll_fn(|cx| {
             self.check()?;
