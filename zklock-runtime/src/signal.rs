@@ -5,7 +5,7 @@
 
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Wake, Waker};
@@ -13,6 +13,9 @@ use std::task::{Context, Wake, Waker};
 use futures_util::FutureExt;
 use futures_util::future::select;
 use tokio::sync::Notify;
+
+/// A boxed future. It is `Sync`, so that the future of a locked fn is `Sync` whenever its body is.
+pub(crate) type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + Send + Sync + 'a>>;
 
 /// Polls `future` with a waker whose panic reaches nobody, so that it costs no other task its wake-up.
 pub(crate) fn contained<F: Future>(future: F) -> impl Future<Output = F::Output> {

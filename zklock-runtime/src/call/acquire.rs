@@ -15,18 +15,18 @@ use futures_util::future::{Either, select};
 
 use super::ahead::ClaimsAhead;
 use super::context::Context;
+use super::count_step;
 use super::errors::gave_up;
 use super::frame::{Frame, Frames, HeldPath, until_reason_to_stop};
 use super::guard::{Guard, Hold, PathHold};
 use super::options::{Options, Purpose};
 use super::siblings::Siblings;
-use super::{Boxed, count_step, deadline};
 use crate::engine::telemetry::CallRecord;
-use crate::engine::{Handle, Ticket};
+use crate::engine::{Handle, Ticket, deadline};
 use crate::error::{ErrorKind, LockError};
 use crate::names::{GATE, Kind, LEASES};
 use crate::protocol::{Patience, Terms};
-use crate::signal::{Flag, contained, race};
+use crate::signal::{Boxed, Flag, contained, race};
 use crate::time::{Moment, Wait};
 
 /// How deep calls may nest.

@@ -5,12 +5,12 @@ use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use super::Boxed;
 use super::acquire::Waiting;
 use super::frame::{Frame, Frames};
 use super::guard::Guard;
 use super::options::Options;
 use crate::error::LockError;
+use crate::signal::Boxed;
 
 /// What is around the code that is being polled. A context keeps no lock.
 #[derive(Clone, Default)]

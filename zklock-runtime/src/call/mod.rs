@@ -13,7 +13,6 @@
 //! | [`context`] | The thread-local, and the hooks through which a recipe takes part in a call |
 //! | [`ahead`] | How a list of free paths takes one round trip |
 //! | [`siblings`] | How re-entries on one path take turns |
-//! | [`deadline`] | How a wait ends on time even if nobody polls it |
 //! | [`errors`] | What a call says when it gives up |
 //!
 //! A call costs time in proportion to its depth, but not to the length of a list further out. No application code runs
@@ -22,7 +21,6 @@
 mod acquire;
 mod ahead;
 mod context;
-mod deadline;
 mod errors;
 mod frame;
 mod guard;
@@ -31,8 +29,6 @@ mod run;
 mod siblings;
 #[cfg(test)]
 mod tests;
-
-use std::pin::Pin;
 
 pub(crate) use self::acquire::{Obstacle, Waiting, acquire, acquire_directly};
 pub(crate) use self::context::{Context, GuardOwner, Hooks, Request};
@@ -44,9 +40,6 @@ pub(crate) use self::guard::{Guard, Hold, Progress};
 pub use self::options::OnLost;
 pub(crate) use self::options::{Options, Purpose, Reentry};
 pub(crate) use self::run::{Finished, Locked};
-
-/// A boxed future. It is `Sync`, so that the future of a locked fn is `Sync` whenever its body is.
-pub(crate) type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + Send + Sync + 'a>>;
 
 #[cfg(test)]
 thread_local!(static STEPS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });

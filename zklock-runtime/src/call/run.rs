@@ -7,13 +7,13 @@ use std::task::{self, Poll, ready};
 use futures_util::FutureExt;
 use pin_project_lite::pin_project;
 
-use super::Boxed;
 use super::acquire::acquire;
 use super::context::Context;
 use super::frame::{Frame, reason_to_stop, until_reason_to_stop};
 use super::guard::{Guard, Progress};
 use super::options::Options;
 use crate::error::LockError;
+use crate::signal::Boxed;
 
 /// The value of a body that has returned and been destroyed, and its locks, which are still held.
 pub struct Finished<T> {

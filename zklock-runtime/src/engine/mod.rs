@@ -15,6 +15,7 @@ mod callers;
 mod claim;
 pub(crate) mod clock;
 mod core;
+pub(crate) mod deadline;
 pub(crate) mod driver;
 mod handle;
 mod states;

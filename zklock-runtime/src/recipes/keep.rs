@@ -15,13 +15,13 @@ use futures_util::FutureExt;
 use tokio::sync::Notify;
 
 use crate::call::{
-    Boxed, Context, Frame, Frames, Guard, GuardOwner, Hold, OnLost, Options, Progress, Purpose, Reentry,
-    acquire_directly, joined, reason_to_stop, timeout, until_reason_to_stop,
+    Context, Frame, Frames, Guard, GuardOwner, Hold, OnLost, Options, Progress, Purpose, Reentry, acquire_directly,
+    joined, reason_to_stop, timeout, until_reason_to_stop,
 };
 use crate::engine::Handle;
 use crate::error::{ErrorKind, LockError};
 use crate::names::Kind;
-use crate::signal::{Flag, lock, race, until};
+use crate::signal::{Boxed, Flag, lock, race, until};
 use crate::time::Wait;
 
 /// Runs `future`, and keeps every lock that a call inside it takes until it has ended.

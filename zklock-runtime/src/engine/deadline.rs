@@ -13,13 +13,13 @@ use std::task::Poll;
 use futures_util::FutureExt;
 use tokio::sync::{Mutex, oneshot};
 
-use super::Boxed;
-use crate::engine::{Engine, task};
+use super::{Engine, task};
 use crate::error::{ErrorKind, LockError};
+use crate::signal::Boxed;
 use crate::time::Moment;
 
 /// Awaits `wait`, which has to fail as soon as it is polled with `is_overdue` set.
-pub(super) async fn enforce<T: Send + 'static>(
+pub(crate) async fn enforce<T: Send + 'static>(
     engine: Arc<Engine>,
     deadline: Moment,
     is_overdue: Arc<AtomicBool>,
