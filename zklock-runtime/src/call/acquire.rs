@@ -40,8 +40,8 @@ pub(crate) fn acquire(options: Options) -> Boxed<'static, Result<Guard, LockErro
             Some(owner) => owner.acquire(options, context).await?,
             None => acquire_directly(options, context, Vec::new()).await?,
         };
-        if let Some(request) = Context::current().request {
-            request.note_grant(guard.frame());
+        if let Some(work) = Context::current().work {
+            work.note_grant(guard.frame());
         }
         Ok(guard)
     }))

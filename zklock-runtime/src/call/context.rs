@@ -17,7 +17,7 @@ use crate::signal::Boxed;
 pub(crate) struct Context {
     pub(crate) frames: Frames,
     pub(crate) owner: Option<Arc<dyn GuardOwner>>,
-    pub(crate) request: Option<Arc<dyn Request>>,
+    pub(crate) work: Option<Arc<dyn UnitOfWork>>,
     /// Whether a blocking call is around. Nothing can drop its body, so the bodies inside have to stop by themselves.
     pub(crate) is_blocking: bool,
 }
@@ -37,7 +37,7 @@ pub(crate) trait GuardOwner: Any + Send + Sync {
 }
 
 /// Work that has to run to its end once a call inside it has been granted a lock.
-pub(crate) trait Request: Send + Sync {
+pub(crate) trait UnitOfWork: Send + Sync {
     /// A call inside has been granted, or a scoped future has started there.
     fn note_grant(&self, frame: &Arc<Frame>);
 
@@ -95,6 +95,6 @@ impl Context {
     pub(super) fn has_begun_work(&self) -> bool {
         !self.frames.is_empty()
             || self.owner.as_ref().is_some_and(|owner| owner.holds_a_lock())
-            || self.request.as_ref().is_some_and(|request| request.has_begun())
+            || self.work.as_ref().is_some_and(|work| work.has_begun())
     }
 }

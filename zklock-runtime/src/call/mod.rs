@@ -31,7 +31,7 @@ mod siblings;
 mod tests;
 
 pub(crate) use self::acquire::{Obstacle, Waiting, acquire, acquire_directly};
-pub(crate) use self::context::{Context, GuardOwner, Hooks, Request};
+pub(crate) use self::context::{Context, GuardOwner, Hooks, UnitOfWork};
 pub(crate) use self::errors::timeout;
 pub(crate) use self::frame::{
     Frame, Frames, HeldPath, joined, reason_to_stop, recheck_on_change, until_reason_to_stop,

@@ -91,7 +91,7 @@ impl<F: Future> Future for Locked<F> {
         let value = outcome?;
         let Phase::Running(running) = phase else { unreachable!("only a body that is running gives a value") };
         let mut guard = running.guard;
-        if (this.is_failure)(&value) && Context::current().request.is_some_and(|request| request.is_abandoned()) {
+        if (this.is_failure)(&value) && Context::current().work.is_some_and(|work| work.is_abandoned()) {
             guard.report_failed_body("body failed after its caller was dropped");
         }
         Poll::Ready(Ok(Finished { value, guard }))
@@ -119,7 +119,7 @@ impl Running {
         }
         self.guard.progress = Progress::Polling;
         let context =
-            Context { frames: self.guard.frames.clone(), owner: self.guard.owner.clone(), request: None, ..poller };
+            Context { frames: self.guard.frames.clone(), owner: self.guard.owner.clone(), work: None, ..poller };
         match context.enter(|| body.poll(cx)) {
             Poll::Pending => self.suspend(watched, cx).map(Err),
             Poll::Ready(value) => {
@@ -149,8 +149,8 @@ impl Running {
             check(&self.guard.frames)?;
         }
         self.guard.owner = self.guard.owner.take().filter(|owner| owner.is_open()).or_else(|| poller.owner.clone());
-        if let (Some(request), Some(frame)) = (&poller.request, self.guard.frames.first()) {
-            request.note_grant(frame);
+        if let (Some(work), Some(frame)) = (&poller.work, self.guard.frames.first()) {
+            work.note_grant(frame);
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! Requests that run whole or not at all, though their client hangs up.
 //!
+//! A *request* here is one that the application serves, not one to ZooKeeper. The calls inside know it as a [`UnitOfWork`].
+//!
 //! The request's future lives in a box that its caller polls. If the caller drops it after a lock has been granted inside,
 //! the box is handed to a new task. Nothing in the box moves or restarts, so its bodies keep their locks and their borrows.
 
@@ -13,8 +15,8 @@ use tokio::runtime::Handle;
 use tracing::{Instrument, Span};
 
 use super::keep::Keeping;
-use crate::call::{Context, Frame, Guard, Request, reason_to_stop};
-use crate::engine::{UnfinishedWork, telemetry};
+use crate::call::{Context, Frame, Guard, UnitOfWork, reason_to_stop};
+use crate::engine::{Engine, UnfinishedWork, telemetry};
 use crate::error::{ErrorKind, LockError};
 use crate::lock::Lock;
 use crate::signal::lock;
@@ -30,8 +32,8 @@ use crate::signal::lock;
 /// `hold_at_most`, the end of the runtime and a timeout *inside* the shield still cut a body short.
 ///
 /// The task runs on the caller's tokio runtime and in its tracing span, without its task-local values. It keeps the locks
-/// of any body or `keep_locks` around the shield. A locked fn that then returns an `Err` draws a warning in the log. Outside a runtime
-/// there is no task to go on in, so `future` is dropped.
+/// of any body or `keep_locks` around the shield. A locked fn that then returns an `Err` draws a warning in the log.
+/// Outside a runtime there is no task to go on in, so `future` is dropped.
 ///
 /// With the feature `tower`, `ShieldLayer` does this for every request of a service.
 ///
@@ -113,7 +115,7 @@ where
 #[derive(Default)]
 struct Shield {
     /// The shield around this one. It has begun as soon as this one has.
-    outer: OnceLock<Option<Arc<dyn Request>>>,
+    outer: OnceLock<Option<Arc<dyn UnitOfWork>>>,
     stage: Mutex<Stage>,
     is_abandoned: AtomicBool,
 }
@@ -128,20 +130,24 @@ enum Stage {
 }
 
 impl Shield {
-    fn outer(&self) -> Option<&Arc<dyn Request>> {
+    fn outer(&self) -> Option<&Arc<dyn UnitOfWork>> {
         self.outer.get()?.as_ref()
     }
 
     fn first_grant(&self) -> Option<Arc<Frame>> {
         if let Stage::Begun(frame, _) = &*lock(&self.stage) { Some(frame.clone()) } else { None }
     }
+
+    fn delays_shutdown_of(&self, engine: &Arc<Engine>) -> bool {
+        let Stage::Begun(_, clients) = &*lock(&self.stage) else { return false };
+        clients.iter().any(|work| Arc::ptr_eq(&work.0, engine))
+    }
 }
 
-impl Request for Shield {
+impl UnitOfWork for Shield {
     fn note_grant(&self, frame: &Arc<Frame>) {
         let engine = &frame.client.engine;
-        if matches!(&*lock(&self.stage), Stage::Begun(_, clients) if clients.iter().any(|work| Arc::ptr_eq(&work.0, engine)))
-        {
+        if self.delays_shutdown_of(engine) {
             return;
         }
         let work = engine.wait_for_work();
@@ -175,7 +181,7 @@ impl<F: Future> Future for InShield<F> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
         let mut context = Context::current();
-        let outer = context.request.replace(self.shield.clone());
+        let outer = context.work.replace(self.shield.clone());
         self.shield.outer.get_or_init(|| outer);
         context.enter(|| self.future.poll_unpin(cx))
     }
@@ -183,6 +189,7 @@ impl<F: Future> Future for InShield<F> {
 
 impl<F> Drop for InShield<F> {
     fn drop(&mut self) {
+        // Dropping the stage calls into the engines, which must not happen under a mutex.
         let stage = std::mem::replace(&mut *lock(&self.shield.stage), Stage::Over);
         drop(stage);
     }
