@@ -279,7 +279,7 @@ impl Attempt {
     async fn wait_for_permit(&mut self, gate: Ticket) -> Result<Option<Ticket>, LockError> {
         self.wait_for_grant(&gate, Obstacle::Gate(&gate)).await?;
         let permit = self.next_claim(1);
-        let gate_is_lost = gate.claim.until(|claim| claim.is_void());
+        let gate_is_lost = gate.claim.until(|claim| claim.has_lost_node());
         match select(pin!(gate_is_lost), pin!(self.wait_for_grant(&permit, Obstacle::Queue(&permit)))).await {
             Either::Left(_) => return Ok(None),
             Either::Right((granted, _)) => granted?,

@@ -16,7 +16,7 @@ use crate::time::Moment;
 pub(crate) struct Claim {
     pub(crate) dir: Arc<str>,
     /// The process whose session has the node. `None` in-process, where a fork copies the whole store.
-    owner: Option<Process>,
+    process: Option<Process>,
     /// Notifies its waiters after any of the fields below has changed.
     pub(crate) changed: Notify,
     /// Set at its loss. The claims of one call share this flag, so that the call need not look at each of them.
@@ -24,8 +24,8 @@ pub(crate) struct Claim {
     outcome: OnceLock<Result<Grant, Refusal>>,
     must_wait: AtomicBool,
     loss: OnceLock<Loss>,
-    /// The node itself is gone, which a lapse of the lease does not imply.
-    void: AtomicBool,
+    /// There has been a loss other than a lapse of the lease. After a mere lapse, the node may still keep others out.
+    node_lost: AtomicBool,
     revoked: AtomicBool,
     /// Nothing of this claim is left on the server.
     cleared: AtomicBool,
@@ -34,9 +34,9 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    pub(super) fn new(dir: Arc<str>, owner: Option<Process>, loss_flag: Arc<Flag>) -> Self {
-        let (changed, outcome, must_wait, loss, void, revoked, cleared, released) = Default::default();
-        Self { dir, owner, changed, loss_flag, outcome, must_wait, loss, void, revoked, cleared, released }
+    pub(super) fn new(dir: Arc<str>, process: Option<Process>, loss_flag: Arc<Flag>) -> Self {
+        let (changed, outcome, must_wait, loss, node_lost, revoked, cleared, released) = Default::default();
+        Self { dir, process, changed, loss_flag, outcome, must_wait, loss, node_lost, revoked, cleared, released }
     }
 
     pub(crate) fn outcome(&self) -> Option<&Result<Grant, Refusal>> {
@@ -69,7 +69,7 @@ impl Claim {
 
     /// Why the granted lock is no longer held. It reads the lease itself, since the engine's timer may be late.
     pub(crate) fn loss(&self, now: Moment) -> Option<Loss> {
-        if self.owner.is_some_and(|owner| !owner.is_this_one()) {
+        if self.process.is_some_and(|process| !process.is_this_one()) {
             return Some(Loss::Forked);
         }
         if now >= self.lease_end() {
@@ -80,13 +80,13 @@ impl Claim {
         self.loss.get().copied()
     }
 
-    /// Whether somebody has been in its way. Only a claim that has asked for this is told.
+    /// Whether somebody has been in its way. Only a claim with `Terms::reports_wait` is told.
     pub(crate) fn must_wait(&self) -> bool {
         self.must_wait.load(Ordering::Acquire)
     }
 
-    pub(crate) fn is_void(&self) -> bool {
-        self.void.load(Ordering::Acquire)
+    pub(crate) fn has_lost_node(&self) -> bool {
+        self.node_lost.load(Ordering::Acquire)
     }
 
     pub(crate) fn is_revoked(&self) -> bool {
@@ -112,7 +112,7 @@ impl Claim {
 
     pub(super) fn lose(&self, loss: Loss) {
         if loss != Loss::LeaseLapsed {
-            self.void.store(true, Ordering::Release);
+            self.node_lost.store(true, Ordering::Release);
         }
         let _ = self.loss.set(loss);
     }
@@ -139,15 +139,15 @@ impl Ticket {
         Self { engine, id, claim }
     }
 
-    /// Releases the claim, but not before `delay_end`. The node of a tainted claim is not passed on in a batch.
-    pub(crate) fn release(&mut self, is_tainted: bool, delay_end: Option<Moment>) {
+    /// Releases the claim, but not before `delay_end`. After unfinished work or a loss, no batch gets its node.
+    pub(crate) fn release(&mut self, is_unfinished: bool, delay_end: Option<Moment>) {
         let Some(id) = self.id.take() else { return };
         self.claim.released.store(true, Ordering::Release);
         let released = match delay_end {
             Some(end) => self.engine.release_after_delay(&self.claim.dir, id, end),
             None => self.engine.update(|protocol| {
-                let is_tainted = is_tainted || self.claim.loss(protocol.now()).is_some();
-                protocol.release(&self.claim.dir, id, if is_tainted { Ending::CutShort } else { Ending::Clean });
+                let is_cut_short = is_unfinished || self.claim.loss(protocol.now()).is_some();
+                protocol.release(&self.claim.dir, id, if is_cut_short { Ending::CutShort } else { Ending::Clean });
             }),
         };
         if released.is_err() {
@@ -155,7 +155,7 @@ impl Ticket {
         }
     }
 
-    /// Has the granted node watched from now on. If the engine has failed, the claim is lost anyway.
+    /// Sets the watch on the granted node now, without the usual delay. If the engine has failed, the claim is lost anyway.
     pub(crate) fn watch_at_once(&self) {
         if let Some(id) = self.id {
             let _ = self.engine.update(|protocol| protocol.watch_at_once(&self.claim.dir, id));

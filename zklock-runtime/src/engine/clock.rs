@@ -32,7 +32,7 @@ impl dyn Clock {
         self.start_timer(delay).await;
     }
 
-    /// The same for a timer that the caller has not asked for, and so may have no tokio timer for.
+    /// The same for a timer that the application has not asked for. Its runtime may have no timers, so this needs none.
     pub(crate) async fn sleep_unasked(&self, delay: Duration) {
         let own_timer = OwnTimer::unless_time_is_simulated();
         let timer = self.start_timer(delay);

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::core::Backend;
+use super::inner::Backend;
 use super::thread::{self, Process};
 use crate::backend::zookeeper::{Ensemble, ZooKeeper};
 use crate::config::Settings;
@@ -107,14 +107,14 @@ extern "C" fn flush_releases() {
 /// `deadline` has passed: at process exit, the mutex may be held by a thread that will not run again.
 fn at_exit<T>(engine: &Engine, deadline: Moment, input: impl FnOnce(&mut Protocol) -> T) -> Option<T> {
     while SystemClock.now() < deadline {
-        let Ok(mut core) = engine.core.try_lock() else {
+        let Ok(mut inner) = engine.inner.try_lock() else {
             std::thread::yield_now();
             continue;
         };
-        let (None, Backend::Driven { driver, .. }) = (&core.failure, &core.backend) else { return None };
+        let (None, Backend::Driven { driver, .. }) = (&inner.failure, &inner.backend) else { return None };
         let driver = driver.clone();
-        let value = input(&mut core.protocol);
-        drop(core);
+        let value = input(&mut inner.protocol);
+        drop(inner);
         driver.wake();
         return Some(value);
     }

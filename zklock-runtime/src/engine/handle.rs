@@ -1,4 +1,4 @@
-//! What a client's clones and locks share. The engine shuts down when the last of them is dropped.
+//! A client as the core knows it: what a `Client`, its clones and its locks share. With the last of them, it shuts down.
 
 use std::any::Any;
 use std::fmt;

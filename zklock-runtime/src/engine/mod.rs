@@ -14,10 +14,10 @@
 mod callers;
 mod claim;
 pub(crate) mod clock;
-mod core;
 pub(crate) mod deadline;
 pub(crate) mod driver;
 mod handle;
+mod inner;
 mod states;
 mod store;
 pub(crate) mod task;
@@ -35,8 +35,8 @@ use std::time::Duration;
 use self::callers::{Callers, Deferred};
 pub(crate) use self::claim::{Claim, Ticket};
 use self::clock::{CallerClock, Clock};
-use self::core::{Backend, Core};
 pub(crate) use self::handle::{Handle, shut_down};
+use self::inner::{Backend, Inner};
 pub use self::states::ConnectionStates;
 use self::states::StateLog;
 pub(crate) use self::store::{EphemeralNode, WatchTicket};
@@ -56,7 +56,7 @@ pub(crate) struct Engine {
     pub(crate) lock_delay: Duration,
     /// The process in which its sessions live. `None` in-process, where a fork copies the whole store.
     process: Option<Process>,
-    core: Mutex<Core>,
+    inner: Mutex<Inner>,
     states: Arc<StateLog>,
     is_shutting_down: Flag,
     #[cfg(feature = "metrics")]
@@ -68,7 +68,7 @@ pub(crate) struct UnfinishedWork(pub(crate) Arc<Engine>);
 
 impl Drop for UnfinishedWork {
     fn drop(&mut self) {
-        self.0.change_reasons_to_stay(|core| core.unfinished_work -= 1);
+        self.0.change_reasons_to_stay(|inner| inner.unfinished_work -= 1);
     }
 }
 
@@ -110,7 +110,7 @@ impl Engine {
             connect_timeout: settings.tuning.connect_timeout,
             lock_delay: settings.lock_delay,
             process: matches!(backend, Backend::Driven { .. }).then(Process::this_one),
-            core: Mutex::new(Core {
+            inner: Mutex::new(Inner {
                 protocol: Protocol::new(settings),
                 backend,
                 callers: Callers::default(),
@@ -126,41 +126,45 @@ impl Engine {
         }
     }
 
+    fn is_in_process(&self) -> bool {
+        self.process.is_none()
+    }
+
     /// Whether this process is a fork of the one in which the sessions live.
     pub(crate) fn is_forked(&self) -> bool {
         self.process.is_some_and(|process| !process.is_this_one())
     }
 
     /// Runs `step` under the mutex, with the protocol's time set, and then runs what it has left for afterwards.
-    fn enter<T>(&self, step: impl FnOnce(&mut Core, &mut Deferred) -> T) -> Result<T, LockError> {
+    fn enter<T>(&self, step: impl FnOnce(&mut Inner, &mut Deferred) -> T) -> Result<T, LockError> {
         // In a forked child the mutex may be held by a thread that no longer exists.
         if self.is_forked() {
             return Err(thread::forked());
         }
         let mut deferred = Deferred::default();
-        let mut core = lock(&self.core);
-        if let Some(failure) = &core.failure {
+        let mut inner = lock(&self.inner);
+        if let Some(failure) = &inner.failure {
             return Err(failure.clone());
         }
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            core.protocol.set_tracing(telemetry::wants_transitions());
-            core.protocol.set_time(self.clock.now());
-            let value = step(&mut core, &mut deferred);
-            (value, core.protocol.state(), core.protocol.is_closed())
+            inner.protocol.set_tracing(telemetry::wants_transitions());
+            inner.protocol.set_time(self.clock.now());
+            let value = step(&mut inner, &mut deferred);
+            (value, inner.protocol.state(), inner.protocol.is_closed())
         }));
         let (result, state, has_ended) = match outcome {
             Ok((value, state, is_closed)) => (Ok(value), state, is_closed),
-            Err(panic) => (Err(core.fail(&*panic, &mut deferred)), Some(ConnectionState::Lost), true),
+            Err(panic) => (Err(inner.fail(&*panic, &mut deferred)), Some(ConnectionState::Lost), true),
         };
-        let change = states::change(core.reported, state);
+        let change = states::change(inner.reported, state);
         if let Some(state) = change {
-            core.reported = change;
+            inner.reported = change;
             self.states.push(state);
         }
         if has_ended {
             self.states.end();
         }
-        drop(core);
+        drop(inner);
 
         if change.is_some() || has_ended {
             self.states.changed.notify_waiters();
@@ -177,27 +181,27 @@ impl Engine {
 
     /// Gives the protocol an input, and sets off all that follows. It is an error if the engine cannot be used.
     pub(crate) fn update<T>(&self, input: impl FnOnce(&mut Protocol) -> T) -> Result<T, LockError> {
-        self.update_core(|core| input(&mut core.protocol))
+        self.update_inner(|inner| input(&mut inner.protocol))
     }
 
-    fn update_core<T>(&self, input: impl FnOnce(&mut Core) -> T) -> Result<T, LockError> {
-        self.enter(|core, deferred| {
-            let value = input(core);
-            core.run_pending_steps(deferred);
+    fn update_inner<T>(&self, input: impl FnOnce(&mut Inner) -> T) -> Result<T, LockError> {
+        self.enter(|inner, deferred| {
+            let value = input(inner);
+            inner.run_pending_steps(deferred);
             value
         })
     }
 
     /// Hands over the backend's events, and gives its next commands. `waker` is woken if the next turn is due early.
     pub(crate) fn turn(&self, events: Vec<(SessionId, Event)>, waker: &Waker) -> Turn {
-        let turn = self.enter(|core, deferred| {
+        let turn = self.enter(|inner, deferred| {
             for (session, event) in events {
-                core.protocol.handle(session, event);
+                inner.protocol.handle(session, event);
             }
-            let commands = core.protocol.take_commands();
-            core.apply_effects(deferred);
-            let turn = Turn { commands, due: core.protocol.next_turn(), finished: core.protocol.is_finished() };
-            if let Backend::Driven { driver, due } = &mut core.backend {
+            let commands = inner.protocol.take_commands();
+            inner.apply_effects(deferred);
+            let turn = Turn { commands, due: inner.protocol.next_turn(), finished: inner.protocol.is_finished() };
+            if let Backend::Driven { driver, due } = &mut inner.backend {
                 driver.clone_from(waker);
                 *due = turn.due;
             }
@@ -221,12 +225,12 @@ impl Engine {
     ) -> Ticket {
         let claim = Arc::new(Claim::new(dir, self.process, loss_flag));
         let mut id = None;
-        let submitted = self.update_core(|core| {
-            let id = *id.insert(core.protocol.submit(&claim.dir, terms));
+        let submitted = self.update_inner(|inner| {
+            let id = *id.insert(inner.protocol.submit(&claim.dir, terms));
             if let Some(identity) = identity {
-                core.protocol.set_identity(&claim.dir, id, identity);
+                inner.protocol.set_identity(&claim.dir, id, identity);
             }
-            core.callers.claims.insert(id, claim.clone());
+            inner.callers.claims.insert(id, claim.clone());
         });
         if let Err(error) = submitted {
             claim.decide(Err(Refusal::Failed(error)));
@@ -236,10 +240,8 @@ impl Engine {
 
     /// Releases a claim at `end`, which the protocol's timers see to.
     fn release_after_delay(self: &Arc<Self>, dir: &Arc<str>, id: ClaimId, end: Moment) -> Result<(), LockError> {
-        let (end, is_in_process) = self.update_core(|core| {
-            (core.protocol.release_after_delay(dir, id, end), matches!(core.backend, Backend::InProcess(_)))
-        })?;
-        if is_in_process {
+        let end = self.update(|protocol| protocol.release_after_delay(dir, id, end))?;
+        if self.is_in_process() {
             // No driver runs this store's timers, and the caller's runtime may be ending or may never run again.
             let engine = self.clone();
             drop(task::spawn(async move {
@@ -258,10 +260,10 @@ impl Engine {
         }
         let mut deferred = Deferred::default();
         deferred.claims.push(claim.clone());
-        let mut core = lock(&self.core);
-        core.callers.claims.remove(&id);
-        core.end_unused_sessions(&mut deferred);
-        drop(core);
+        let mut inner = lock(&self.inner);
+        inner.callers.claims.remove(&id);
+        inner.end_unused_sessions(&mut deferred);
+        drop(inner);
         deferred.run();
     }
 
@@ -278,19 +280,19 @@ impl Engine {
 
     /// While this is set, running bodies can still take locks after a shutdown has closed the last session.
     pub(crate) fn set_may_reopen(&self, may_reopen: bool) {
-        self.change_reasons_to_stay(|core| core.awaits_other_clients = may_reopen);
+        self.change_reasons_to_stay(|inner| inner.awaits_other_clients = may_reopen);
     }
 
     /// Makes a shutdown wait for some work, and lets that work take further locks, until the value is dropped.
     pub(crate) fn wait_for_work(self: &Arc<Self>) -> UnfinishedWork {
-        self.change_reasons_to_stay(|core| core.unfinished_work += 1);
+        self.change_reasons_to_stay(|inner| inner.unfinished_work += 1);
         UnfinishedWork(self.clone())
     }
 
-    fn change_reasons_to_stay(&self, change: impl FnOnce(&mut Core)) {
-        let _ = self.update_core(|core| {
-            change(core);
-            core.protocol.set_may_reopen(core.awaits_other_clients || core.unfinished_work > 0);
+    fn change_reasons_to_stay(&self, change: impl FnOnce(&mut Inner)) {
+        let _ = self.update_inner(|inner| {
+            change(inner);
+            inner.protocol.set_may_reopen(inner.awaits_other_clients || inner.unfinished_work > 0);
         });
     }
 
@@ -302,8 +304,8 @@ impl Engine {
     /// Completes once every session is closed after a shutdown, or there is no more that this process can do.
     pub(crate) async fn closed(&self) {
         let is_closed = || {
-            let core = lock(&self.core);
-            core.failure.is_some() || (core.protocol.is_closed() && core.unfinished_work == 0)
+            let inner = lock(&self.inner);
+            inner.failure.is_some() || (inner.protocol.is_closed() && inner.unfinished_work == 0)
         };
         if !self.is_forked() {
             signal::until(&self.states.changed, || is_closed().then_some(())).await;

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use super::Engine;
-use super::core::Core;
+use super::inner::Inner;
 use crate::error::{ErrorKind, LockError};
 use crate::messages::{Fault, Reply, Request, Response, SessionId};
 use crate::protocol::{Aspect, EphemeralId, EphemeralStatus, Protocol, QueryClass, QueryId};
@@ -27,7 +27,7 @@ impl Engine {
         submit: fn(&mut Protocol, Request) -> Result<QueryId, LockError>,
         request: Request,
     ) -> Result<Option<Reply>, LockError> {
-        let (id, response) = self.submit_query(|core| submit(&mut core.protocol, request))?;
+        let (id, response) = self.submit_query(|inner| submit(&mut inner.protocol, request))?;
         self.await_response(id, response, QueryClass::Plain).await.map(Result::ok)
     }
 
@@ -36,18 +36,18 @@ impl Engine {
     /// The server may carry the request out more than once, and the response is that of the last attempt. A refusal is
     /// the outer error.
     pub(crate) async fn query_as_holder(&self, session: SessionId, request: Request) -> Result<Response, LockError> {
-        let (id, response) = self.submit_query(|core| Ok(core.protocol.query_as_holder(session, request)))?;
+        let (id, response) = self.submit_query(|inner| Ok(inner.protocol.query_as_holder(session, request)))?;
         self.await_response(id, response, QueryClass::AsHolder(session)).await
     }
 
     fn submit_query(
         &self,
-        submit: impl FnOnce(&mut Core) -> Result<QueryId, LockError>,
+        submit: impl FnOnce(&mut Inner) -> Result<QueryId, LockError>,
     ) -> Result<(QueryId, oneshot::Receiver<Response>), LockError> {
         let (sender, response) = oneshot::channel();
-        self.update_core(|core| {
-            let id = submit(core)?;
-            core.callers.queries.insert(id, sender);
+        self.update_inner(|inner| {
+            let id = submit(inner)?;
+            inner.callers.queries.insert(id, sender);
             Ok((id, response))
         })?
     }
@@ -106,10 +106,10 @@ impl Engine {
     /// Gives the reason why the query may have had no response.
     fn cancel_query(&self, id: QueryId) -> LockError {
         // Dropping the sender wakes its receiver, so it is done outside the mutex.
-        let cancel = |core: &mut Core| {
-            (core.protocol.cancel_query(id), core.callers.queries.remove(&id), core.callers.watches.remove(&id))
+        let cancel = |inner: &mut Inner| {
+            (inner.protocol.cancel_query(id), inner.callers.queries.remove(&id), inner.callers.watches.remove(&id))
         };
-        match self.update_core(cancel) {
+        match self.update_inner(cancel) {
             Ok((reason, _sender, _flags)) => reason,
             Err(failure) => failure,
         }
@@ -151,9 +151,9 @@ impl Engine {
         changes: &Arc<Flag>,
     ) -> Result<Option<(Reply, WatchTicket)>, LockError> {
         let has_fired = Arc::<Flag>::default();
-        let (id, response) = self.submit_query(|core| {
-            let id = core.protocol.watch(path, aspect)?;
-            core.callers.watches.insert(id, [has_fired.clone(), changes.clone()]);
+        let (id, response) = self.submit_query(|inner| {
+            let id = inner.protocol.watch(path, aspect)?;
+            inner.callers.watches.insert(id, [has_fired.clone(), changes.clone()]);
             Ok(id)
         })?;
         let ticket = WatchTicket { engine: self.clone(), id, has_fired };

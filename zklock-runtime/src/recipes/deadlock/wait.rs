@@ -33,7 +33,7 @@ impl HeldResource {
     /// The name of the lock's node, unless that node is known to be gone.
     pub(super) fn node(&self) -> Option<&Arc<str>> {
         let grant = self.claim.outcome()?.as_ref().ok()?;
-        (!self.claim.is_void()).then_some(&grant.node)
+        (!self.claim.has_lost_node()).then_some(&grant.node)
     }
 }
 

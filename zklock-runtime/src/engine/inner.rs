@@ -9,14 +9,15 @@ use crate::error::{ErrorKind, LockError};
 use crate::protocol::{ConnectionState, Protocol};
 use crate::time::Moment;
 
-/// What the engine's mutex guards.
-pub(super) struct Core {
+pub(super) struct Inner {
     pub(super) protocol: Protocol,
     pub(super) backend: Backend,
     pub(super) callers: Callers,
+    /// The last state that the client's streams were given.
     pub(super) reported: Option<ConnectionState>,
-    /// Why a client that is shut down may be needed again, though it holds no lock.
+    /// How many [`UnfinishedWork`](super::UnfinishedWork) values there are. Such work may take locks after a shutdown.
     pub(super) unfinished_work: usize,
+    /// Whether the bodies of other clients may do so too, because all clients are being shut down together.
     pub(super) awaits_other_clients: bool,
     /// Set once the engine has failed.
     pub(super) failure: Option<LockError>,
@@ -31,7 +32,7 @@ pub(super) enum Backend {
     },
 }
 
-impl Core {
+impl Inner {
     /// Carries out all that follows from the inputs so far, or wakes the driver for what only it can do.
     pub(super) fn run_pending_steps(&mut self, deferred: &mut Deferred) {
         if let Backend::InProcess(connection) = &mut self.backend {
