@@ -50,14 +50,14 @@ pub struct HeldLock {
 }
 
 impl HeldLock {
-    /// The lock on the path that the call of `frame` has written at this index.
-    fn written(frame: &Arc<Frame>, index: usize) -> Option<Self> {
+    /// The lock on one of the paths of `frame`. `index` counts them as the caller gave them, not in byte order.
+    fn nth(frame: &Arc<Frame>, index: usize) -> Option<Self> {
         Some(Self { frame: frame.clone(), position: frame.position(frame.options.paths.get(index)?)? })
     }
 
-    /// [`Self::written`] for the innermost call of the chain that is running.
+    /// [`Self::nth`] for the innermost call of the chain that is running.
     pub(crate) fn innermost(index: usize) -> Option<Self> {
-        Self::written(Context::current().frames.first()?, index)
+        Self::nth(Context::current().frames.first()?, index)
     }
 
     fn held(&self) -> &HeldPath {
@@ -182,14 +182,14 @@ impl HeldLock {
     /// }
     /// ```
     pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = Result<F::Output, LockError>> + use<F> {
-        match self.share("scope") {
+        match self.join_chain("scope") {
             Ok(guard) => Either::Left(guard.run(future).map_ok(Finished::release)),
             Err(error) => Either::Right(ready(Err(error))),
         }
     }
 
-    /// Takes a share in this lock's chain and in the running one, on behalf of the method of this name.
-    pub(crate) fn share(&self, method: &str) -> Result<Guard, LockError> {
+    /// Takes a share in this lock's chain and in the running one, for the `method` that an error names.
+    pub(crate) fn join_chain(&self, method: &str) -> Result<Guard, LockError> {
         Guard::scope(&self.frame).ok_or_else(|| {
             let message = format!("its holder had ended; call `{method}` while the lock is held");
             LockError::new(ErrorKind::Lost, message).at(self.path())
@@ -232,7 +232,7 @@ pub struct LockGuard {
 impl LockGuard {
     pub(crate) fn new(guard: Guard) -> Self {
         guard.frame().start_hold_limit();
-        Self { locks: (0..).map_while(|index| HeldLock::written(guard.frame(), index)).collect(), guard }
+        Self { locks: (0..).map_while(|index| HeldLock::nth(guard.frame(), index)).collect(), guard }
     }
 
     /// The guard, for work that has come to its end.

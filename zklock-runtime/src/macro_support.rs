@@ -26,10 +26,12 @@ pub fn permits(permits: impl TryInto<u32>) -> u32 {
 /// A body's value with its locks, or the error of its call.
 type Ran<T> = Result<Finished<T>, LockError>;
 
+/// Where a plain call begins. `is_failure` serves only the warning about a body that fails after its caller has gone.
 pub fn run<F: Future>(lock: Lock, body: F, is_failure: fn(&F::Output) -> bool) -> Locked<F> {
     Locked::new(lock.0, body, is_failure)
 }
 
+/// The same for `on_cancel = "finish"`.
 pub fn run_to_completion<F: Future + Send + 'static>(
     lock: Lock,
     body: F,
@@ -108,6 +110,7 @@ pub fn bound_all() -> Vec<HeldLock> {
     (0..).map_while(HeldLock::innermost).collect()
 }
 
+/// Calls `on_lock_error`. The bound gives a closure the type of its parameter.
 pub fn handle<R>(handler: impl FnOnce(LockError) -> R, error: LockError) -> R {
     handler(error)
 }

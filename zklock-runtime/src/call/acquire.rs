@@ -50,7 +50,7 @@ pub(crate) fn acquire(options: Options) -> Boxed<'static, Result<Guard, LockErro
 /// A hold, and the position of one path among its frame's paths.
 type HeldBy = (Arc<Hold>, usize);
 
-/// Takes the paths of `options`, whatever owner is around. It re-enters those that are `lent` or held by the chain.
+/// Takes the paths of `options` without asking an owner. It re-enters those that the chain holds, or an owner has `lent`.
 pub(crate) async fn acquire_directly(
     options: Options,
     context: Context,
@@ -338,19 +338,19 @@ impl Attempt {
         }
     }
 
-    /// The claim in the next path's directory at this position. It is made now, with those that follow it, unless it was
-    /// made ahead.
-    fn next_claim(&mut self, position: usize) -> Ticket {
+    /// The claim in one of the next path's [directories](Self::directories). It is made now, with those that follow it,
+    /// unless it was made ahead.
+    fn next_claim(&mut self, directory_index: usize) -> Ticket {
         if let Some(ticket) = self.ahead.take_next() {
             return ticket;
         }
         let directories = self.directories();
-        let ticket = self.claim(self.next_path(), directories[position]);
+        let ticket = self.claim(self.next_path(), directories[directory_index]);
         // Two tries on the same paths could each get some of them, and both fail. One by one, the first path decides.
         let most_ahead = if self.wait() == Wait::TRY { 0 } else { self.most_ahead };
         let paths = self.wanted[self.taken.len()..].iter().take_while(|wanted| wanted.held_by.is_none());
         let following = paths.flat_map(|wanted| directories.iter().map(|directory| (&wanted.path, *directory)));
-        let following = following.skip(position + 1).take(most_ahead);
+        let following = following.skip(directory_index + 1).take(most_ahead);
         self.ahead = ClaimsAhead::new(&ticket, following.map(|(path, directory)| self.claim(path, directory)));
         ticket
     }

@@ -24,7 +24,7 @@ pub(crate) struct Context {
 
 /// Takes the locks of the calls inside it for itself, so that they outlast those calls.
 pub(crate) trait GuardOwner: Any + Send + Sync {
-    /// Stands in for [`acquire_directly`](super::acquire_directly).
+    /// What a call inside the owner awaits in place of [`acquire_directly`](super::acquire_directly).
     fn acquire(self: Arc<Self>, options: Options, context: Context) -> Boxed<'static, Result<Guard, LockError>>;
 
     /// False once it has released its locks. A task that outlives it takes its locks in the ordinary way.

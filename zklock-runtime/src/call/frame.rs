@@ -33,7 +33,7 @@ pub(crate) struct HeldPath {
     pub(crate) node_kind: Kind,
     /// For a re-entry, the siblings among which it has its turn.
     pub(crate) turn_among: Option<Arc<Siblings>>,
-    /// The calls that re-enter this path directly inside this call. The first of them makes this.
+    /// The calls that re-enter this path directly inside this call. The first of them fills this in.
     pub(super) reentries: OnceLock<Arc<Siblings>>,
 }
 

@@ -38,7 +38,7 @@ impl Drop for Hold {
         for path in self.paths.drain(..) {
             match path {
                 PathHold::Node(mut ticket) => ticket.release(is_unfinished, delay_end),
-                // What has been re-entered may have been lent, and is then in no guard's chain.
+                // What has been re-entered may have been lent by an owner, and is then in no guard's chain.
                 PathHold::Reentry(turn, reentered) if is_unfinished => {
                     let end = delay_end.unwrap_or_default();
                     reentered.frame.note_unfinished(end.since(self.frame.now()));

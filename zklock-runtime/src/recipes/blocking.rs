@@ -114,17 +114,17 @@ impl HeldLock {
         T: Send + 'static,
     {
         let frame = self.frame.clone();
-        let tasks = self.share("spawn_blocking").and_then(|guard| {
+        let tasks = self.join_chain("spawn_blocking").and_then(|guard| {
             let queued = Arc::new(QueuedClosure { frame: frame.clone(), work: Mutex::new(Some((work, guard))) });
             let runtime = Handle::try_current().map_err(|_| {
                 let message = "`spawn_blocking` needs tokio's blocking pool; call it in a runtime";
                 LockError::new(ErrorKind::Config, message).at(frame.options.first_path())
             })?;
             let withdrawal = runtime.spawn(queued.clone().withdraw_after_loss());
-            let (needless, span) = (withdrawal.abort_handle(), Span::current());
+            let (pending_withdrawal, span) = (withdrawal.abort_handle(), Span::current());
             let run = runtime.spawn_blocking(move || {
                 let work = queued.take()?;
-                needless.abort();
+                pending_withdrawal.abort();
                 let call = work.map(|(work, guard)| guard.run(async { work() }));
                 Some(call.and_then(|call| span.in_scope(|| block_on(call))).map(Finished::release))
             });

@@ -94,7 +94,7 @@ pub(super) struct Keeping {
 
 impl Keeping {
     fn new(keeper: Arc<Keeper>, context: &Context) -> Self {
-        let frames = keeper.around(&context.frames);
+        let frames = keeper.with_outer_chain(&context.frames);
         Self { keeper, progress: Progress::NotStarted, _holds: Hold::of(&frames), frames }
     }
 
@@ -104,7 +104,7 @@ impl Keeping {
         keeper.add_user().then(|| Self::new(keeper, context))
     }
 
-    /// As the later parameter, the future is dropped before the locks.
+    /// Polls `future` for as long as the locks are held. As the later parameter, it is dropped before them.
     pub(super) async fn run<F: Future + Unpin>(mut self, mut future: F) -> Result<F::Output, LockError> {
         let keeper = self.keeper.clone();
         let kept_lock_is_lost = pin!(until(&keeper.loss_flag.raised, || keeper.loss()));
@@ -191,13 +191,13 @@ impl GuardOwner for Keeper {
             let client = options.client()?;
             options.validate()?;
             options.began = Some(client.engine.clock.now());
-            context.frames = self.around(&context.frames);
+            context.frames = self.with_outer_chain(&context.frames);
             let _chain = Hold::of(&context.frames);
 
             // A path that is held further in than the `keep_locks` is simply re-entered.
             let inside = &context.frames[..context.frames.len() - self.outer.len()];
             let mut paths = options.sorted_paths();
-            let count = paths.len();
+            let path_count = paths.len();
             paths.retain(|path| !inside.iter().any(|frame| frame.holds(&client, path)));
 
             // First the keeper takes the paths that it lacks.
@@ -208,14 +208,14 @@ impl GuardOwner for Keeper {
                     acquire_directly(self.options_to_keep(&options, &reservation), context.clone(), Vec::new()).await?;
                 lent.extend((0..reservation.paths.len()).map(|position| (guard.hold().clone(), position)));
                 reservation.keep(guard);
-                if reservation.paths.len() == count {
+                if reservation.paths.len() == path_count {
                     options.reentry = Reentry::OwnLocks;
                 }
             }
             drop(reservation);
             lent.extend(self.lend(&client, &paths, options.lock_delay(&client)));
 
-            // Then the call re-enters them.
+            // Then the call re-enters them. The kept locks are in no chain, so they are lent to it.
             acquire_directly(options, context, lent).await.map_err(|error| match error.kind() {
                 ErrorKind::WouldDeadlock if paths.iter().any(|path| **path == *error.path()) => {
                     error.adding("`keep_locks` keeps the lock of an earlier call until its own end")
@@ -244,8 +244,8 @@ impl Keeper {
         Arc::new(Self { table, reservation_ended: Notify::new(), loss_flag: Arc::default(), outer })
     }
 
-    /// The chain of `frames`, inside the chain around the `keep_locks`. As a rule it lies there already.
-    fn around(&self, frames: &Frames) -> Frames {
+    /// `frames`, joined with the chain around the `keep_locks`. As a rule they end with that chain already.
+    fn with_outer_chain(&self, frames: &Frames) -> Frames {
         let mut outermost_first = frames.iter().rev();
         let is_inside =
             self.outer.iter().rev().all(|outer| outermost_first.next().is_some_and(|own| Arc::ptr_eq(own, outer)));
