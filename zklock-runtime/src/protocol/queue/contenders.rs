@@ -1,11 +1,14 @@
 //! The contenders in a directory as one session knows them.
 //!
-//! The knowledge starts from a listing, and contenders are struck off as they are known to be gone. So if one of our
-//! nodes is here, every contender before it is here too, with one exception: a Curator writer that downgrades leaves a
-//! read node in its own place.
+//! The knowledge starts from a listing. Contenders are struck off as they are known to be gone, and a node of ours is
+//! added if its number shows that nobody has come in between. So if one of our nodes is here, every contender before
+//! it is here too, with one exception: a Curator writer that downgrades leaves a read node in its own place.
 
 use crate::names::{Contender, Kind, Marker};
 use crate::protocol::NodeId;
+
+/// A listing of so many contenders costs more than a round trip on most links.
+const MANY: usize = 64;
 
 pub(super) struct ContenderEntry {
     pub(super) contender: Contender,
@@ -17,6 +20,8 @@ pub(super) struct ContenderEntry {
 pub(super) struct Contenders {
     /// The contenders, in the order in which they are served.
     entries: Vec<ContenderEntry>,
+    /// The highest number up to which nobody has been missed.
+    complete_to: Option<i64>,
     /// The highest number among other clients' contenders that have been struck off.
     last_gone: Option<i64>,
     /// Another client's writer has been struck off, and may have left a read node behind.
@@ -33,8 +38,9 @@ pub(super) struct Obstacles<'a> {
 }
 
 impl Contenders {
-    pub(super) fn new(entries: Vec<ContenderEntry>) -> Self {
-        Self { entries, last_gone: None, writer_gone: false }
+    /// Our released nodes are left out of `entries`, but count towards the `highest_number` of their listing.
+    pub(super) fn new(entries: Vec<ContenderEntry>, highest_number: Option<i64>) -> Self {
+        Self { entries, complete_to: highest_number, last_gone: None, writer_gone: false }
     }
 
     pub(super) fn first(&self) -> Option<&ContenderEntry> {
@@ -49,6 +55,30 @@ impl Contenders {
 
     pub(super) fn contains(&self, contender: &Contender) -> bool {
         self.position(contender).is_some()
+    }
+
+    /// Other clients' contenders may have gone unnoticed, if nobody has been watching them.
+    fn are_all_ours(&self) -> bool {
+        self.entries.iter().all(|entry| entry.own.is_some())
+    }
+
+    pub(super) fn are_many_and_ours(&self) -> bool {
+        self.entries.len() >= MANY && self.are_all_ours()
+    }
+
+    /// Adds a new node of ours without a listing, if one could show nobody else. Gives whether it has been added.
+    ///
+    /// Otherwise a process would list all its earlier permits for each new one. A watched node of ours shows that the
+    /// directory has not been removed and made anew since its listing.
+    pub(super) fn extend(&mut self, contender: &Contender, node: NodeId, is_watched: impl Fn(NodeId) -> bool) -> bool {
+        let is_next = self.complete_to == Some(contender.sequence - 1)
+            && self.are_all_ours()
+            && self.entries.iter().filter_map(|entry| entry.own).any(is_watched);
+        if is_next {
+            self.complete_to = Some(contender.sequence);
+            self.entries.push(ContenderEntry { contender: contender.clone(), own: Some(node) });
+        }
+        is_next
     }
 
     /// A node of ours has been released. Its body is over, so our later nodes need not wait for the delete.

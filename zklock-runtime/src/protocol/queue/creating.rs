@@ -56,7 +56,10 @@ impl Queue {
             Operation { batching, ..operation(self.id, Request::Create(new_node), QueueStep::Create(id)) },
             cx.now,
         );
-        view.needs.listing_after_creates |= lists;
+        // The node's number may make the listing needless. That is worth a possible second round trip if the listing
+        // would be long, and in-process, where a round trip is free.
+        let awaits_number = session.timing().is_none() || view.contenders.are_many_and_ours();
+        view.needs.listing_after_creates |= lists && !awaits_number;
     }
 
     pub(super) fn on_directory_response(
@@ -173,8 +176,15 @@ impl Queue {
 
     fn on_created(&mut self, id: NodeId, sequence: i64, token: Option<i64>, cx: &mut Context<'_>) -> Option<Contender> {
         let node = self.nodes.get(id)?;
-        let contender = Contender::parse(&format!("{}{sequence:010}", node.prefix))?;
+        let (session, contender) = (node.session, Contender::parse(&format!("{}{sequence:010}", node.prefix))?);
         self.place(id, contender.clone(), token, cx);
+
+        let is_watched = |id| self.nodes.get(id).is_some_and(|node| node.session == session && node.state.is_watched());
+        if self.views.get_mut(session).is_some_and(|view| view.contenders.extend(&contender, id, is_watched))
+            && let Some(placement) = self.nodes.get_mut(id).and_then(|node| node.state.placement_mut())
+        {
+            placement.just_seen = true;
+        }
         Some(contender)
     }
 

@@ -83,7 +83,8 @@ impl Queue {
     ) {
         self.find_lost_creates(session, &listing, cx);
         self.warn_of_other_kinds(&listing, cx);
-        let contenders = Contenders::new(self.identify(listing));
+        let highest_number = listing.last().map(|last| last.sequence);
+        let contenders = Contenders::new(self.identify(listing), highest_number);
 
         let mut missing = Vec::new();
         for id in self.nodes.ids_on(session) {

@@ -165,7 +165,7 @@ fn a_create_that_is_sent_again_is_not_overtaken() {
 }
 
 #[test]
-fn a_number_that_follows_on_does_not_show_that_the_directory_is_still_the_same() {
+fn a_number_that_follows_on_counts_only_in_a_directory_that_is_known_to_be_the_same() {
     let mut script = Script::new();
     let first = script.submit_as("/lock", Kind::Read);
     script.serve(|request| matches!(request, Request::Read(..)));
@@ -310,7 +310,7 @@ fn a_grant_after_a_long_pause_has_a_whole_lease() {
 }
 
 #[test]
-fn a_crowd_of_our_own_holders_counts_somebody_else_who_joins() {
+fn a_crowd_of_our_own_holders_grows_without_listings_until_somebody_else_joins() {
     let mut script = Script::new();
     let join = |script: &mut Script| {
         let claim = script.submit_as("/pool", Kind::Permit(101));
@@ -318,7 +318,7 @@ fn a_crowd_of_our_own_holders_counts_somebody_else_who_joins() {
         script.token(claim).is_some()
     };
     assert!((0..100).all(|_| join(&mut script)));
-    assert_eq!(script.served.iter().filter(|request| matches!(request, Request::List(..))).count(), 100);
+    assert_eq!(script.served.iter().filter(|request| matches!(request, Request::List(..))).count(), 64);
     script.tree.apply(2, "", Request::Create("/pool/_c_rival-lease-".into())).unwrap();
     assert!(!join(&mut script));
 }
