@@ -13,10 +13,12 @@ use crate::names::FencingToken;
 
 /// The innermost lock of the call chain that is running; of a list, the first written. `None` outside a locked body.
 ///
+/// Each path of a list has its own token. To fence under a list, take the locks from the attribute's `bind`.
+///
 /// # Examples
 ///
 /// ```
-/// /// Deep inside a locked body, with no need to pass the lock down.
+/// /// Deep inside a body that locks one path, with no need to pass the lock down.
 /// fn fence() -> Option<i64> {
 ///     zklock_runtime::current().map(|lock| lock.token().into())
 /// }
