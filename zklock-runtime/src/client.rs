@@ -79,7 +79,7 @@ impl Client {
                 driver::start(name, settings, Ensemble::new(hosts.clone(), timeout, config.security(), identity))?
             }
         };
-        Ok(Self(Handle::new(engine, root, config.default_wait(), matches!(target, Target::InProcess))))
+        Ok(Self(Handle::new(engine, root, config.default_wait())))
     }
 
     /// Its name in the configuration.
@@ -97,7 +97,7 @@ impl Client {
 
     /// Whether this is the in-process store, which excludes nobody outside this process.
     pub fn is_in_process(&self) -> bool {
-        self.0.in_process
+        self.0.engine.is_in_process()
     }
 
     /// A handle to the mutex at `path`. Nothing is sent, and a bad path is reported, only when the handle is used.

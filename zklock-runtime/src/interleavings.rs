@@ -53,7 +53,7 @@ impl Scene {
     fn new() -> Self {
         let (alarms, tree) = (Alarms::default(), Arc::new(Mutex::new(Tree::new())));
         let engine = Engine::driven("explored", ClientConfig::in_process("test").settings(), Box::new(alarms.clone()));
-        let client = Client(Handle::new(engine.clone(), String::new(), Wait::Forever, false));
+        let client = Client(Handle::new(engine.clone(), String::new(), Wait::Forever));
         let server = tree.clone();
         let driver = thread::spawn(move || block_on(std::future::poll_fn(|cx| drive(&engine, &server, cx))));
         Self { client, alarms, tree, driver }

@@ -16,7 +16,7 @@ use crate::{Client, ErrorKind, HeldLock, Lock, LockError, LockGuard, current};
 fn client() -> Client {
     let config = ClientConfig::in_process("test");
     let engine = Engine::in_process("default", config.settings(), Memory::new());
-    Client(Handle::new(engine, String::new(), config.default_wait(), true))
+    Client(Handle::new(engine, String::new(), config.default_wait()))
 }
 
 /// The in-process store answers inline, so nothing here has to wait.

@@ -14,14 +14,13 @@ pub(crate) struct Handle {
     /// Chroot and namespace, or empty.
     root: String,
     pub(crate) default_wait: Wait,
-    pub(crate) in_process: bool,
     /// What the recipes keep for this client, one value of each type.
     extensions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl Handle {
-    pub(crate) fn new(engine: Arc<Engine>, root: String, default_wait: Wait, in_process: bool) -> Arc<Self> {
-        Arc::new(Self { engine, root, default_wait, in_process, extensions: Mutex::default() })
+    pub(crate) fn new(engine: Arc<Engine>, root: String, default_wait: Wait) -> Arc<Self> {
+        Arc::new(Self { engine, root, default_wait, extensions: Mutex::default() })
     }
 
     /// Where `path`, and then `suffix`, is on the server.

@@ -126,7 +126,7 @@ impl Engine {
         }
     }
 
-    fn is_in_process(&self) -> bool {
+    pub(crate) fn is_in_process(&self) -> bool {
         self.process.is_none()
     }
 

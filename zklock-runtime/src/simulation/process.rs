@@ -120,7 +120,7 @@ impl SimProcess {
         let clock = SimClock::default();
         clock.advance(now);
         let engine = Engine::driven("simulated", settings, Box::new(clock.clone()));
-        let client = Client(Handle::new(engine, String::new(), Wait::Forever, false));
+        let client = Client(Handle::new(engine, String::new(), Wait::Forever));
         Self {
             host,
             runtime: Runtime { client, clock, executor: Executor::default(), pauses: Rc::default() },

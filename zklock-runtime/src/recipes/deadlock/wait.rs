@@ -32,7 +32,7 @@ impl HeldResource {
 
     /// The name of the lock's node, unless that node is known to be gone.
     pub(super) fn node(&self) -> Option<&Arc<str>> {
-        let grant = self.claim.outcome()?.as_ref().ok()?;
+        let grant = self.claim.grant()?;
         (!self.claim.has_lost_node()).then_some(&grant.node)
     }
 }

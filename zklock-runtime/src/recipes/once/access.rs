@@ -58,7 +58,7 @@ impl MarkAccess {
             return Err(LockError::new(ErrorKind::WouldDeadlock, message));
         }
         let (client, identity) = (&hold.frame.client, &hold.frame.options.identity);
-        let granted = hold.frame.paths.first().and_then(|held| Some((held, held.claim.outcome()?.as_ref().ok()?)));
+        let granted = hold.frame.paths.first().and_then(|held| Some((held, held.claim.grant()?)));
         let (held, grant) = granted.ok_or_else(node_is_gone)?;
         Ok(Self {
             session: grant.session,
@@ -331,7 +331,7 @@ mod tests {
             memory.edit(|tree| tree.apply(0, "", Request::MakeDir { path, persistent: true })).unwrap();
         }
         let engine = Engine::in_process("default", config.settings(), memory);
-        let client = Client(Handle::new(engine, String::new(), config.default_wait(), true));
+        let client = Client(Handle::new(engine, String::new(), config.default_wait()));
         let run =
             async |path, number: i64| client.lock(path).once(number).run(async {}).await.map_err(|error| error.kind());
 

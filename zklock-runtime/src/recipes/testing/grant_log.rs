@@ -34,12 +34,12 @@ struct Grants {
 struct Membership(OnceLock<(Arc<GrantLog>, bool)>);
 
 pub(super) fn is_test_client(client: &Handle) -> bool {
-    client.in_process && client.extension::<Membership>().0.get().is_some()
+    client.engine.is_in_process() && client.extension::<Membership>().0.get().is_some()
 }
 
 /// The hook for a call that has been granted.
 pub(crate) fn note_grant(frame: &Arc<Frame>) {
-    let membership = frame.client.in_process.then(|| frame.client.extension::<Membership>());
+    let membership = frame.client.engine.is_in_process().then(|| frame.client.extension::<Membership>());
     let Some((log, is_under_test)) = membership.as_ref().and_then(|membership| membership.0.get()) else { return };
     let mut grants = lock(&log.grants);
     if grants.calls.len() == grants.calls.capacity() {

@@ -85,7 +85,7 @@ impl TestStore {
         let [client, rival] = ["the code under test", "TestStore::hold"].map(|identity| {
             let config = ClientConfig::in_process(identity);
             let engine = Engine::in_process("default", config.settings(), memory.clone());
-            Client(Handle::new(engine, String::new(), config.default_wait(), true))
+            Client(Handle::new(engine, String::new(), config.default_wait()))
         });
         let grants = Arc::<GrantLog>::default();
         grants.follow(&client.0, true);
