@@ -22,6 +22,8 @@ on_both_stores!(
     a_run_that_was_marked_before_is_not_tried_again,
     another_jobs_mark_is_logged_and_the_job_goes_on,
     a_shutdown_lets_the_run_end_and_be_marked,
+    a_shutdown_ends_a_job_inside_a_lock_whose_runs_outlast_their_periods,
+    a_shutdown_ends_a_job_inside_a_lock_that_stands_by,
     wrong_options_end_it_at_once,
 );
 
@@ -219,6 +221,29 @@ async fn a_shutdown_lets_the_run_end_and_be_marked(store: &Store) {
     let number = fleet.next().await.number;
     assert_eq!(fleet.shut_down().await, [0; 0]);
     assert_eq!(mark(&observer, &store.path).await, Some(number));
+}
+
+/// A shutdown lets the calls of a running body through, so here it is not the lock that refuses the next run.
+async fn a_shutdown_ends_a_job_inside_a_lock_whose_runs_outlast_their_periods(store: &Store) {
+    let (client, (sender, mut starts)) = (store.private_client(""), unbounded_channel());
+    let job = client.lock(&store.path).once_per(SECOND / 100).repeat(move || {
+        sender.send(()).unwrap();
+        tokio::time::sleep(SECOND / 10)
+    });
+    let leader = tokio::spawn(client.lock(format!("{}-leader", store.path)).run(job));
+    starts.recv().await.unwrap();
+    client.shutdown(5 * SECOND).await.unwrap();
+    leader.await.unwrap().unwrap().unwrap();
+}
+
+async fn a_shutdown_ends_a_job_inside_a_lock_that_stands_by(store: &Store) {
+    let (client, lock) = (store.private_client(""), store.private_client("").lock(&store.path));
+    let _other_replica = lock.acquire().await.unwrap();
+    let job = every_second(client.lock(&store.path)).repeat(|| async {});
+    let leader = tokio::spawn(client.lock(format!("{}-leader", store.path)).run(job));
+    eventually("a standby", || async { lock.participants().await.unwrap().len() == 2 }).await;
+    client.shutdown(5 * SECOND).await.unwrap();
+    leader.await.unwrap().unwrap().unwrap();
 }
 
 async fn wrong_options_end_it_at_once(store: &Store) {

@@ -10,6 +10,7 @@ use futures_util::{FutureExt, TryFutureExt};
 use super::access::run_number;
 use super::period::{self, MONTH, YEAR};
 use super::plan::{Mark, Numbering, PendingMark, Plan};
+use super::repeat::unless_shut_down;
 use crate::call::{Context, Finished, Guard, Purpose, acquire, reason_to_stop};
 use crate::error::{ErrorKind, LockError};
 use crate::held::{HeldLock, LockGuard};
@@ -222,10 +223,14 @@ impl Once {
                  transaction inside the body that runs once",
             ));
         }
-        let guard = acquire(options).await?;
-        if self.is_repeated {
+        let guard = if self.is_repeated {
+            let client = options.client()?;
+            let guard = unless_shut_down(&client, acquire(options)).await?;
             plan = Plan::new(&self.numbering, SystemTime::now()).unwrap_or(plan);
-        }
+            guard
+        } else {
+            acquire(options).await?
+        };
         match plan.admit(guard.hold().clone(), self.mark).await {
             Ok((number, pending_mark)) => {
                 guard.frame().run_number.get_or_init(|| number);

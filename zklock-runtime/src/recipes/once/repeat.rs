@@ -6,6 +6,7 @@
 use std::convert::Infallible;
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -15,9 +16,10 @@ use super::handle::{Once, Outcome};
 use super::period::{Period, Periods};
 use super::plan::Plan;
 use crate::call::Context;
-use crate::engine::Handle;
+use crate::engine::{Handle, shut_down};
 use crate::error::{ErrorKind, LockError};
 use crate::names::mark::unix_milliseconds;
+use crate::signal::race;
 use crate::time::Moment;
 
 /// The pause after a run's first failure, and between the tries in an outage.
@@ -154,7 +156,8 @@ impl Replica {
         // A clock that is far ahead must not block the runs of the other replicas.
         let number = |server_time| periods.at(server_time).map_or(first.number, |there| there.number.min(first.number));
         loop {
-            match self.once.lock.change_mark(|access| access.set_if_missing(number)).await {
+            let recording = self.once.lock.change_mark(|access| access.set_if_missing(number));
+            match unless_shut_down(&self.client, recording).await {
                 Err(error) if is_outage(&error) => self.note_outage(&error),
                 outcome => return outcome,
             }
@@ -220,7 +223,7 @@ impl Replica {
     async fn sleep(&self, length: Duration) -> Result<(), LockError> {
         let engine = &self.client.engine;
         match engine.clock.within(length, engine.shutdown_requested()).await {
-            Some(()) => Err(crate::engine::shut_down()),
+            Some(()) => Err(shut_down()),
             None => Ok(()),
         }
     }
@@ -251,6 +254,14 @@ impl Outcome for Run {
     fn __warning(&self) -> &str {
         self.0.as_deref().unwrap_or_default()
     }
+}
+
+/// Ends a wait for the job's mutex at a shutdown. Inside another lock's body, the shutdown itself would let it go on.
+pub(super) async fn unless_shut_down<T>(
+    client: &Handle,
+    wait: impl Future<Output = Result<T, LockError>>,
+) -> Result<T, LockError> {
+    race(pin!(client.engine.shutdown_requested().map(|()| Err(shut_down()))), pin!(wait)).await
 }
 
 fn is_outage(error: &LockError) -> bool {
