@@ -58,6 +58,26 @@ async fn a_worker_that_is_about_to_withdraw_does_not_take_a_good_one_with_it() {
     tokio::join!(first.shut_down(), second.shut_down());
 }
 
+/// A revocation overwrites a worker's terms until that worker writes them back, which takes long if it is cut off.
+#[tokio::test]
+async fn a_worker_does_not_start_while_a_revocation_hides_the_groups_count() {
+    let server = Server::shared().await;
+    let (group, observer) = (Group::new(&server.address(), 8), server.observer().await);
+    let dir = format!("{}/group/terms", group.path);
+    observer.create(&dir, b"").await;
+    let running = observer.create_contender(&format!("{dir}/_c_1-__READ__"), b"__REVOKE__").await;
+    let newcomer = group.join();
+    observer.wait_for_children(&dir, 2).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(group.shares(), [0; 0]);
+
+    observer.set_data(&running, b"zklock-share/1 shards=4").await;
+    observer.wait_for_children(&dir, 1).await;
+    assert!(observer.delete(&running).await);
+    group.settle_at(&[8]).await;
+    newcomer.shut_down().await;
+}
+
 #[tokio::test]
 async fn a_member_whose_shards_stay_reads_nothing_when_another_joins() {
     let server = Server::shared().await;

@@ -48,6 +48,8 @@ async fn other_terms_of_group(share: &Share, guard: &LockGuard, ours: &str) -> R
     loop {
         let EarlierWorkers { mut terms, fill_the_group } = retry(|| EarlierWorkers::read(share, guard)).await?;
         match terms.iter().position(|theirs| theirs != ours) {
+            // A revocation hides a worker's terms until that worker has written them back.
+            Some(first) if terms[first].as_bytes() == REVOKE => tokio::time::sleep(RETRY_PAUSE).await,
             Some(0) => return Ok(Some(terms.swap_remove(0))),
             // That worker is about to withdraw, unless those before it leave first. Then its terms are the group's.
             Some(_) => tokio::time::sleep(RETRY_PAUSE).await,
@@ -105,8 +107,7 @@ impl EarlierWorkers {
             workers.truncate(1);
         }
         let found: Vec<_> = stream::iter(workers).map(data_if_earlier).buffered(CONCURRENT_READS).try_collect().await?;
-        // A revocation may have erased a worker's terms.
-        let stated = found.into_iter().flatten().filter(|data| data != REVOKE);
-        Ok(Self { terms: stated.map(|data| String::from_utf8_lossy(&data).into()).collect(), fill_the_group })
+        let terms = found.into_iter().flatten().map(|data| String::from_utf8_lossy(&data).into()).collect();
+        Ok(Self { terms, fill_the_group })
     }
 }
