@@ -66,19 +66,20 @@ impl Contenders {
         self.entries.len() >= MANY && self.are_all_ours()
     }
 
-    /// Adds a new node of ours without a listing, if one could show nobody else. Gives whether it has been added.
+    /// Whether a listing could show nobody else before this new node of ours.
     ///
-    /// Otherwise a process would list all its earlier permits for each new one. A watched node of ours shows that the
+    /// That spares a process from listing all its earlier permits for each new one. A watched node of ours shows that the
     /// directory has not been removed and made anew since its listing.
-    pub(super) fn extend(&mut self, contender: &Contender, node: NodeId, is_watched: impl Fn(NodeId) -> bool) -> bool {
-        let is_next = self.complete_to == Some(contender.sequence - 1)
+    pub(super) fn is_next(&self, contender: &Contender, is_watched: impl Fn(NodeId) -> bool) -> bool {
+        self.complete_to == Some(contender.sequence - 1)
             && self.are_all_ours()
-            && self.entries.iter().filter_map(|entry| entry.own).any(is_watched);
-        if is_next {
-            self.complete_to = Some(contender.sequence);
-            self.entries.push(ContenderEntry { contender: contender.clone(), own: Some(node) });
-        }
-        is_next
+            && self.entries.iter().filter_map(|entry| entry.own).any(is_watched)
+    }
+
+    /// Adds a node of ours that [is next](Self::is_next).
+    pub(super) fn push_own(&mut self, contender: Contender, node: NodeId) {
+        self.complete_to = Some(contender.sequence);
+        self.entries.push(ContenderEntry { contender, own: Some(node) });
     }
 
     /// A node of ours has been released. Its body is over, so our later nodes need not wait for the delete.

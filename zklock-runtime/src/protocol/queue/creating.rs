@@ -180,9 +180,12 @@ impl Queue {
         self.place(id, contender.clone(), token, cx);
 
         let is_watched = |id| self.nodes.get(id).is_some_and(|node| node.session == session && node.state.is_watched());
-        if self.views.get_mut(session).is_some_and(|view| view.contenders.extend(&contender, id, is_watched))
+        // The node has no placement if its caller has left meanwhile.
+        if let Some(view) = self.views.get_mut(session)
+            && view.contenders.is_next(&contender, is_watched)
             && let Some(placement) = self.nodes.get_mut(id).and_then(|node| node.state.placement_mut())
         {
+            view.contenders.push_own(contender.clone(), id);
             placement.just_seen = true;
         }
         Some(contender)
