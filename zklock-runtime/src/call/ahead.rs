@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use crate::engine::{Ticket, task};
+use crate::protocol::Ending;
 use crate::signal::lock;
 
 /// The claims that follow the one being awaited, in order and without a gap. Dropping this gives them up.
@@ -54,7 +55,7 @@ fn give_up_last(tickets: &Mutex<VecDeque<Ticket>>, count: usize) {
     let mut tickets = lock(tickets);
     let kept = tickets.len().saturating_sub(count);
     let given_up = tickets.split_off(kept);
-    // Dropping a ticket calls into the engine, which must not happen under a mutex.
+    // A release calls into the engine, which must not happen under a mutex.
     drop(tickets);
-    drop(given_up);
+    given_up.into_iter().for_each(|mut ticket| ticket.release(Ending::Withdrawn, None));
 }

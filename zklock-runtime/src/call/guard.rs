@@ -9,6 +9,7 @@ use super::siblings::SiblingTurn;
 use crate::engine::Ticket;
 use crate::engine::telemetry::CallRecord;
 use crate::error::LockError;
+use crate::protocol::Ending;
 
 /// What keeps one path for a call.
 pub(super) enum PathHold {
@@ -35,9 +36,10 @@ impl Drop for Hold {
         // Handles learn that the lock is over before anybody else can have it.
         self.frame.changed.notify_waiters();
         let (is_unfinished, delay_end) = (self.frame.is_unfinished(), self.frame.delay_end());
+        let ending = if is_unfinished { Ending::CutShort } else { Ending::Clean };
         for path in self.paths.drain(..) {
             match path {
-                PathHold::Node(mut ticket) => ticket.release(is_unfinished, delay_end),
+                PathHold::Node(mut ticket) => ticket.release(ending, delay_end),
                 // What has been re-entered may have been lent by an owner, and is then in no guard's chain.
                 PathHold::Reentry(turn, reentered) if is_unfinished => {
                     let end = delay_end.unwrap_or_default();

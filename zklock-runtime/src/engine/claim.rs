@@ -139,15 +139,15 @@ impl Ticket {
         Self { engine, id, claim }
     }
 
-    /// Releases the claim, but not before `delay_end`. After unfinished work or a loss, no batch gets its node.
-    pub(crate) fn release(&mut self, is_unfinished: bool, delay_end: Option<Moment>) {
+    /// Releases the claim, but not before `delay_end`. A claim that has been lost counts as cut short.
+    pub(crate) fn release(&mut self, ending: Ending, delay_end: Option<Moment>) {
         let Some(id) = self.id.take() else { return };
         self.claim.released.store(true, Ordering::Release);
         let released = match delay_end {
             Some(end) => self.engine.release_after_delay(&self.claim.dir, id, end),
             None => self.engine.update(|protocol| {
-                let is_cut_short = is_unfinished || self.claim.loss(protocol.now()).is_some();
-                protocol.release(&self.claim.dir, id, if is_cut_short { Ending::CutShort } else { Ending::Clean });
+                let ending = if self.claim.loss(protocol.now()).is_some() { Ending::CutShort } else { ending };
+                protocol.release(&self.claim.dir, id, ending);
             }),
         };
         if released.is_err() {
@@ -171,6 +171,6 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.release(false, None);
+        self.release(Ending::Clean, None);
     }
 }

@@ -71,6 +71,8 @@ pub(crate) enum Ending {
     Clean,
     /// The body was cut short or lost its lock, and may have requests in flight. No other caller may get its token.
     CutShort,
+    /// The claim was made ahead, and its call has taken it back. That call has not given up.
+    Withdrawn,
 }
 
 pub(crate) struct Grant {

@@ -157,7 +157,7 @@ impl Protocol {
     /// The caller is done with its claim, whether that was granted or not. [`Effect::Cleared`] follows.
     pub(crate) fn release(&mut self, dir: &str, claim: ClaimId, ending: Ending) {
         self.open_claims -= 1;
-        if let Some(semaphore) = dir.strip_suffix(GATE)
+        if let Some(semaphore) = dir.strip_suffix(GATE).filter(|_| ending != Ending::Withdrawn)
             && !self.queues.get(&[semaphore, LEASES].concat()).is_some_and(|permits| permits.has_holder_after(claim))
             && let Some(gate) = self.queues.change_in(dir)
         {

@@ -98,7 +98,8 @@ impl Queue {
     /// The caller is done, whether it held the lock or not.
     pub(in crate::protocol) fn release(&mut self, claim: ClaimId, ending: Ending, cx: &mut Context<'_>) {
         self.to_notify.remove(claim);
-        if let Some(waiter) = self.backlog.get(claim).or_else(|| self.nodes.of_claim(claim)?.state.waiter()) {
+        let waiter = self.backlog.get(claim).or_else(|| self.nodes.of_claim(claim)?.state.waiter());
+        if let Some(waiter) = waiter.filter(|_| ending != Ending::Withdrawn) {
             self.give_ups.record(waiter, cx.now);
         }
         self.leave(claim, ending, cx);
@@ -111,7 +112,7 @@ impl Queue {
             cx.effects.push(Effect::Cleared(claim));
             return;
         };
-        let Some(next) = self.next_in_batch(id, cx.now).filter(|_| ending == Ending::Clean) else {
+        let Some(next) = self.next_in_batch(id, cx.now).filter(|_| ending != Ending::CutShort) else {
             self.start_release(id, Some(claim), cx);
             return;
         };

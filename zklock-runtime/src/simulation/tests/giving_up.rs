@@ -160,3 +160,27 @@ fn callers_stay_in_order_after_a_single_one_has_given_up_and_once_the_others_are
         assert!(first.body_began.get().unwrap() < second.body_began.get().unwrap());
     }
 }
+
+/// A list whose first path is busy takes its claim on the second back after a round trip. `first` waits as long.
+#[test]
+fn callers_stay_in_order_after_lists_have_taken_their_claims_back() {
+    const ROUND_TRIP: Duration = millis(100);
+    let mut scene = Scene::new(Load { processes: 2, ..BUSY_KEY }, 0);
+    scene.world.set_delay(0, ROUND_TRIP / 2);
+    let [client, other] = [0, 1].map(|process| scene.world.processes[process].runtime.client.clone());
+    Probe::start(&scene.world, 1, other.lock("/busy"), Some(GIVE_UP_AFTER * 4));
+    let holder = Probe::start(&scene.world, 0, scene.lock(0), Some(GIVE_UP_AFTER));
+    scene.world.run_until("the key was never granted", |_| holder.is_holding());
+    for _ in 0..4 {
+        Probe::start(&scene.world, 0, client.lock_all(["/busy", "/key"]), Some(Duration::ZERO));
+    }
+    scene.world.run_for(GIVE_UP_AFTER - ROUND_TRIP * 11 / 10);
+    let [first, second] = [(); 2].map(|()| {
+        let call = Probe::start(&scene.world, 0, scene.lock(0), Some(millis(1)));
+        scene.world.run_for(ROUND_TRIP * 6 / 10);
+        call
+    });
+    scene.world.assert_drains();
+    assert!(first.body_began.get().unwrap() < second.body_began.get().unwrap());
+    assert_eq!(client.0.engine.update(|protocol| protocol.step_backs("/key")).unwrap(), 0);
+}
