@@ -180,21 +180,18 @@ async fn force_release(client: &Handle, path: &str, token: i64) -> Result<bool, 
 }
 
 async fn revoke(client: &Handle, path: &str) -> Result<Vec<Participant>, LockError> {
-    let mut asked = Vec::new();
-    for holder in survey_after_sync(client, path).await?.0.into_iter().filter(|entry| entry.is_holder) {
-        if holder.kind == LockKind::Latch {
-            let message = "a latch cannot be revoked, because a waiting Curator `LeaderLatch` would stop watching its \
-                           leader and never lead; stop the leader's process, or break the lock";
-            return Err(LockError::new(ErrorKind::Config, message).at(path));
-        }
-        let written = client
-            .engine
-            .query(Request::Write(holder.path.clone(), REVOKE.into()))
-            .await
-            .map_err(|error| error.at(path))?;
-        asked.extend(written.map(|_| participant(holder)));
+    let mut holders = survey_after_sync(client, path).await?.0;
+    holders.retain(|entry| entry.is_holder);
+    if holders.iter().any(|holder| holder.kind == LockKind::Latch) {
+        let message = "a latch cannot be revoked, because a waiting Curator `LeaderLatch` would stop watching its \
+                       leader and never lead; stop the leader's process, or break the lock";
+        return Err(LockError::new(ErrorKind::Config, message).at(path));
     }
-    Ok(asked)
+    let ask = |holder: ContenderNode| async move {
+        let written = client.engine.query(Request::Write(holder.path.clone(), REVOKE.into())).await;
+        Ok(written.map_err(|error| error.at(path))?.map(|_| participant(holder)))
+    };
+    Ok::<_, LockError>(try_join_all(holders.into_iter().map(ask)).await?.into_iter().flatten().collect())
 }
 
 async fn locks_under(client: &Handle, top: &str) -> Result<Vec<LockStatus>, LockError> {
