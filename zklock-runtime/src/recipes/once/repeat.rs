@@ -71,7 +71,8 @@ impl Once {
     /// # Errors
     ///
     /// `Config` if the schedule, the zone or the lock's options are wrong, for a [number](crate::Lock::once), and inside
-    /// `keep_locks`. `InvalidPath`, `Denied` or `Config` if its first use of the lock fails so. Later errors are only logged.
+    /// `keep_locks`. `InvalidPath`, `Denied` or `Config` if its first use of the lock fails so. Later errors of the lock are only
+    /// logged.
     ///
     /// # Cancel safety
     ///
