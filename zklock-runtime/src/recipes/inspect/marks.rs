@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use futures_util::StreamExt;
 use futures_util::stream::{self, TryStreamExt};
 
+use crate::client::Client;
 use crate::engine::Handle;
 use crate::error::{ErrorKind, LockError};
 use crate::messages::{Reply, Request};
@@ -15,7 +16,7 @@ use crate::names::path;
 /// How many marks are read at once.
 const CONCURRENT_READS: usize = 128;
 
-/// One mark found by [`Client::marks_under`](crate::Client::marks_under).
+/// One mark found by [`Client::marks_under`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct MarkStatus {
@@ -29,7 +30,7 @@ pub struct MarkStatus {
     pub at: SystemTime,
 }
 
-/// The paths that have a mark, as [`Client::list_marks`](crate::Client::list_marks) found them.
+/// The paths that have a mark, as [`Client::list_marks`] found them.
 #[derive(Clone, Debug)]
 pub struct MarkList {
     client: Arc<Handle>,
@@ -37,9 +38,25 @@ pub struct MarkList {
     count_in_root: usize,
 }
 
-impl MarkList {
-    pub(crate) async fn new(client: Arc<Handle>, top: &str) -> Result<Self, LockError> {
-        let top = super::parse_top(top)?;
+impl Client {
+    /// The [mark](crate::Once) of every path at or below `path` (`"/"` for all) that has one, by path.
+    ///
+    /// A mark that cannot be read is an error in its place in the list.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidPath`, `Unavailable`, or `Denied` if the directory of marks is hidden.
+    pub async fn marks_under(&self, path: &str) -> Result<Vec<Result<MarkStatus, LockError>>, LockError> {
+        self.list_marks(path).await?.read().await
+    }
+
+    /// The paths at or below `path` (`"/"` for all) that have a [mark](crate::Once), without reading those marks.
+    ///
+    /// # Errors
+    ///
+    /// As [`marks_under`](Self::marks_under).
+    pub async fn list_marks(&self, path: &str) -> Result<MarkList, LockError> {
+        let (client, top) = (self.0.clone(), super::parse_top(path)?);
         client.engine.query(Request::Sync).await?;
         let names = match client.engine.query(Request::List(client.locate(MARKS, ""), None)).await? {
             Some(Reply::Children(names)) => names,
@@ -50,9 +67,11 @@ impl MarkList {
         let candidates = names.iter().filter(|name| name.starts_with(&prefix)).filter_map(|name| mark::lock_path(name));
         let mut paths: Vec<_> = candidates.filter(|path| path::is_at_or_below(path, &top)).collect();
         paths.sort_unstable();
-        Ok(Self { client, paths, count_in_root: names.len() })
+        Ok(MarkList { client, paths, count_in_root: names.len() })
     }
+}
 
+impl MarkList {
     /// The paths, sorted, and without chroot or namespace.
     pub fn paths(&self) -> &[String] {
         &self.paths

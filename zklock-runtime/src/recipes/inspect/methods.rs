@@ -1,12 +1,19 @@
-//! The methods that look at locks from outside: reading and following queues and marks, and removing a stuck holder.
+//! The methods that look at locks from outside: reading and following queues, and removing a stuck holder.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
+
+use super::reader::Reader;
+use super::{ContenderNode, LockKind, LockStatus, Participant, Watch};
+use super::{as_participants, parse_top, participant, participants, survey, survey_after_sync, walk};
 use crate::client::Client;
+use crate::engine::Handle;
 use crate::error::{ErrorKind, LockError};
 use crate::lock::Lock;
-use crate::recipes::inspect::{self, LockStatus, MarkList, MarkStatus, Participant, Watch};
+use crate::messages::Request;
+use crate::names::REVOKE;
 
 impl Lock {
     /// The holders and then the waiters, of every kind and client; for several paths, one path after the other.
@@ -28,7 +35,7 @@ impl Lock {
         let client = self.checked_client()?;
         let mut all = Vec::new();
         for path in &self.distinct_paths() {
-            all.extend(inspect::participants(&client, path).await?);
+            all.extend(participants(&client, path).await?);
         }
         Ok(all)
     }
@@ -63,7 +70,7 @@ impl Lock {
         let client = self.checked_client()?;
         let mut asked = Vec::new();
         for path in &self.distinct_paths() {
-            asked.extend(inspect::revoke(&client, path).await?);
+            asked.extend(revoke(&client, path).await?);
         }
         Ok(asked)
     }
@@ -85,10 +92,19 @@ impl Lock {
     /// # Ok(()) }
     /// ```
     pub fn watch(&self) -> Watch<Vec<Participant>> {
-        match self.checked_client() {
-            Ok(client) => inspect::watch_participants(client, self.distinct_paths()),
-            Err(error) => Watch::failed(error),
-        }
+        let client = match self.checked_client() {
+            Ok(client) => client,
+            Err(error) => return Watch::failed(error),
+        };
+        Watch::new(client, self.distinct_paths(), |reader, paths| {
+            Box::pin(async move {
+                let mut all = Vec::new();
+                for path in paths {
+                    all.extend(as_participants(survey(reader, path).await.map_err(|error| error.at(path))?.0));
+                }
+                Ok(all)
+            })
+        })
     }
 
     /// Deletes the node that has this token, be it a holder's or a waiter's. Gives whether there was one.
@@ -122,7 +138,14 @@ impl Lock {
             let problem = "nodes on different paths can share a token; call `force_release` on a lock with one path";
             return Err(LockError::new(ErrorKind::Config, problem).at(path));
         }
-        inspect::force_release(&client, path, token.into()).await
+        let token = token.into();
+        // A permit can share its token with a node at the gate. Permits come first, and only one node is deleted.
+        let found = survey_after_sync(&client, path).await?.into_iter().find(|entry| entry.node.zxid == token);
+        let Some(found) = found else { return Ok(false) };
+        // A node's name is never used again, so the delete cannot hit a later node, however late it arrives.
+        // If the node has gone by now, that may be the work of this very request, sent again after a lost reply.
+        client.engine.query(Request::Delete(found.path)).await.map_err(|error| error.at(path))?;
+        Ok(true)
     }
 
     /// Each path once, in the order written.
@@ -130,6 +153,21 @@ impl Lock {
         let mut seen = HashSet::new();
         self.0.paths.iter().filter(|path| seen.insert(*path)).cloned().collect()
     }
+}
+
+async fn revoke(client: &Handle, path: &str) -> Result<Vec<Participant>, LockError> {
+    let mut holders = survey_after_sync(client, path).await?;
+    holders.retain(|entry| entry.is_holder);
+    if holders.iter().any(|holder| holder.kind == LockKind::Latch) {
+        let message = "a latch cannot be revoked, because a waiting Curator `LeaderLatch` would stop watching its \
+                       leader and never lead; stop the leader's process, or break the lock";
+        return Err(LockError::new(ErrorKind::Config, message).at(path));
+    }
+    let ask = |holder: ContenderNode| async move {
+        let written = client.engine.query(Request::Write(holder.path.clone(), REVOKE.into())).await;
+        Ok(written.map_err(|error| error.at(path))?.map(|_| participant(holder)))
+    };
+    Ok::<_, LockError>(try_join_all(holders.into_iter().map(ask)).await?.into_iter().flatten().collect())
 }
 
 impl Client {
@@ -151,27 +189,9 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn locks_under(&self, path: &str) -> Result<Vec<LockStatus>, LockError> {
-        inspect::locks_under(&self.0, path).await
-    }
-
-    /// The [mark](crate::Once) of every path at or below `path` (`"/"` for all) that has one, by path.
-    ///
-    /// A mark that cannot be read is an error in its place in the list.
-    ///
-    /// # Errors
-    ///
-    /// `InvalidPath`, `Unavailable`, or `Denied` if the directory of marks is hidden.
-    pub async fn marks_under(&self, path: &str) -> Result<Vec<Result<MarkStatus, LockError>>, LockError> {
-        self.list_marks(path).await?.read().await
-    }
-
-    /// The paths at or below `path` (`"/"` for all) that have a [mark](crate::Once), without reading those marks.
-    ///
-    /// # Errors
-    ///
-    /// As [`marks_under`](Self::marks_under).
-    pub async fn list_marks(&self, path: &str) -> Result<MarkList, LockError> {
-        MarkList::new(self.0.clone(), path).await
+        let top = parse_top(path)?;
+        self.0.engine.query(Request::Sync).await.map_err(|error| error.at(&top))?;
+        walk(Reader::direct(&self.0), &top).await
     }
 
     /// [`locks_under`](Self::locks_under) as a stream, in the way of [`Lock::watch`].
@@ -189,6 +209,9 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn watch_under(&self, path: &str) -> Watch<Vec<LockStatus>> {
-        inspect::watch_under(self.0.clone(), path)
+        match parse_top(path) {
+            Ok(top) => Watch::new(self.0.clone(), vec![top], |reader, tops| Box::pin(walk(reader, &tops[0]))),
+            Err(error) => Watch::failed(error),
+        }
     }
 }

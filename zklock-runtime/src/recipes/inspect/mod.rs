@@ -115,12 +115,9 @@ async fn survey(reader: Reader<'_>, path: &str) -> Result<(Vec<ContenderNode>, V
 }
 
 /// A follower may lag, and an operator who has just seen a lock taken expects to find it.
-async fn survey_after_sync(client: &Handle, path: &str) -> Result<(Vec<ContenderNode>, Vec<String>), LockError> {
-    let surveyed = async {
-        client.engine.query(Request::Sync).await?;
-        survey(Reader::direct(client), path).await
-    };
-    surveyed.await.map_err(|error| error.at(path))
+async fn survey_after_sync(client: &Handle, path: &str) -> Result<Vec<ContenderNode>, LockError> {
+    client.engine.query(Request::Sync).await.map_err(|error| error.at(path))?;
+    Ok(survey(Reader::direct(client), path).await.map_err(|error| error.at(path))?.0)
 }
 
 fn participant(entry: ContenderNode) -> Participant {
@@ -154,57 +151,7 @@ fn as_participants(ranked: Vec<ContenderNode>) -> Vec<Participant> {
 }
 
 pub(crate) async fn participants(client: &Handle, path: &str) -> Result<Vec<Participant>, LockError> {
-    Ok(as_participants(survey_after_sync(client, path).await?.0))
-}
-
-fn watch_participants(client: Arc<Handle>, paths: Vec<Arc<str>>) -> Watch<Vec<Participant>> {
-    Watch::new(client, paths, |reader, paths| {
-        Box::pin(async move {
-            let mut all = Vec::new();
-            for path in paths {
-                all.extend(as_participants(survey(reader, path).await.map_err(|error| error.at(path))?.0));
-            }
-            Ok(all)
-        })
-    })
-}
-
-/// A node's name is never used again, so the delete cannot hit a later node, however late it arrives.
-async fn force_release(client: &Handle, path: &str, token: i64) -> Result<bool, LockError> {
-    // A permit can share its token with a node at the gate. Permits come first, and only one node is deleted.
-    let found = survey_after_sync(client, path).await?.0.into_iter().find(|entry| entry.node.zxid == token);
-    let Some(found) = found else { return Ok(false) };
-    // If the node has gone by now, that may be the work of this very request, sent again after a lost reply.
-    client.engine.query(Request::Delete(found.path)).await.map_err(|error| error.at(path))?;
-    Ok(true)
-}
-
-async fn revoke(client: &Handle, path: &str) -> Result<Vec<Participant>, LockError> {
-    let mut holders = survey_after_sync(client, path).await?.0;
-    holders.retain(|entry| entry.is_holder);
-    if holders.iter().any(|holder| holder.kind == LockKind::Latch) {
-        let message = "a latch cannot be revoked, because a waiting Curator `LeaderLatch` would stop watching its \
-                       leader and never lead; stop the leader's process, or break the lock";
-        return Err(LockError::new(ErrorKind::Config, message).at(path));
-    }
-    let ask = |holder: ContenderNode| async move {
-        let written = client.engine.query(Request::Write(holder.path.clone(), REVOKE.into())).await;
-        Ok(written.map_err(|error| error.at(path))?.map(|_| participant(holder)))
-    };
-    Ok::<_, LockError>(try_join_all(holders.into_iter().map(ask)).await?.into_iter().flatten().collect())
-}
-
-async fn locks_under(client: &Handle, top: &str) -> Result<Vec<LockStatus>, LockError> {
-    let top = parse_top(top)?;
-    client.engine.query(Request::Sync).await.map_err(|error| error.at(&top))?;
-    walk(Reader::direct(client), &top).await
-}
-
-fn watch_under(client: Arc<Handle>, top: &str) -> Watch<Vec<LockStatus>> {
-    match parse_top(top) {
-        Ok(top) => Watch::new(client, vec![top], |reader, tops| Box::pin(walk(reader, &tops[0]))),
-        Err(error) => Watch::failed(error),
-    }
+    Ok(as_participants(survey_after_sync(client, path).await?))
 }
 
 /// The root is the empty path.
