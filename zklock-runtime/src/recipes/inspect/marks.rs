@@ -6,10 +6,11 @@ use std::time::SystemTime;
 use futures_util::StreamExt;
 use futures_util::stream::{self, TryStreamExt};
 
+use super::Reader;
 use crate::client::Client;
 use crate::engine::Handle;
 use crate::error::{ErrorKind, LockError};
-use crate::messages::{Reply, Request};
+use crate::messages::Request;
 use crate::names::mark::{self, MARKS, MarkText};
 use crate::names::path;
 
@@ -58,10 +59,7 @@ impl Client {
     pub async fn list_marks(&self, path: &str) -> Result<MarkList, LockError> {
         let (client, top) = (self.0.clone(), super::parse_top(path)?);
         client.engine.query(Request::Sync).await?;
-        let names = match client.engine.query(Request::List(client.locate(MARKS, ""), None)).await? {
-            Some(Reply::Children(names)) => names,
-            _ => Vec::new(),
-        };
+        let names = Reader::direct(&client).children(client.locate(MARKS, "")).await?;
         // Comparing the start of a name is much cheaper than decoding it.
         let prefix = mark::node_name(&top);
         let candidates = names.iter().filter(|name| name.starts_with(&prefix)).filter_map(|name| mark::lock_path(name));
@@ -105,9 +103,9 @@ pub(crate) async fn read_mark(
     path: String,
 ) -> Result<Option<Result<MarkStatus, LockError>>, LockError> {
     let node = path::join(&client.locate(MARKS, ""), &mark::node_name(&path));
-    let text = match client.engine.query(Request::Read(node.clone(), None)).await {
-        Ok(Some(Reply::Node(found))) => MarkText::parse(&found.data).map_err(|problem| unreadable(&node, problem)),
-        Ok(_) => return Ok(None),
+    let text = match Reader::direct(client).node(node.clone()).await {
+        Ok(Some(found)) => MarkText::parse(&found.data).map_err(|problem| unreadable(&node, problem)),
+        Ok(None) => return Ok(None),
         Err(error) if error.kind() == ErrorKind::Denied => Err(error),
         Err(error) => return Err(error),
     };

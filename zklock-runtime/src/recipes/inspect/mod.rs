@@ -15,7 +15,7 @@ use futures_util::future::try_join_all;
 pub use self::marks::{MarkList, MarkStatus};
 pub(crate) use self::marks::{read_mark, unreadable};
 pub(crate) use self::ranking::{ContenderNode, rank};
-use self::reader::Reader;
+pub(crate) use self::reader::Reader;
 pub use self::watch::Watch;
 use crate::engine::Handle;
 use crate::error::{ErrorKind, LockError};

@@ -7,8 +7,7 @@ use crate::engine::{Handle, WatchTicket};
 use crate::error::LockError;
 use crate::messages::{NodeData, Reply, Request};
 use crate::protocol::Aspect;
-use crate::signal::Flag;
-use crate::signal::lock;
+use crate::signal::{Flag, lock};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
@@ -17,7 +16,7 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn direct(client: &'a Handle) -> Self {
+    pub(crate) fn direct(client: &'a Handle) -> Self {
         Self { client, cache: None }
     }
 
@@ -26,7 +25,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A missing directory has no children.
-    pub(super) async fn children(self, dir: Arc<str>) -> Result<Vec<String>, LockError> {
+    pub(crate) async fn children(self, dir: Arc<str>) -> Result<Vec<String>, LockError> {
         let reply = match self.cache {
             Some(cache) => cache.list(self.client, dir).await?,
             None => self.client.engine.query(Request::List(dir, None)).await?,
@@ -35,7 +34,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A node that has gone needs no watch, since the watch on its directory has fired.
-    pub(super) async fn node(self, path: Arc<str>) -> Result<Option<NodeData>, LockError> {
+    pub(crate) async fn node(self, path: Arc<str>) -> Result<Option<NodeData>, LockError> {
         let reply = match self.cache {
             Some(cache) => cache.read(self.client, (path, Aspect::Data)).await?,
             None => self.client.engine.query(Request::Read(path, None)).await?,

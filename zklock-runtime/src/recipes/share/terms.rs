@@ -3,11 +3,13 @@
 //! Shard 3 of 16 and shard 19 of 32 are different mutexes, but they cover the same data. So each worker states its terms
 //! in a node, and starts only if all earlier nodes state the same. The terms of the oldest node are the group's.
 
+use futures_util::TryFutureExt;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 
 use super::{RETRY_PAUSE, Share, next_state, retry};
-use crate::messages::{Reply, Request};
+use crate::messages::Request;
 use crate::names::{Contender, REVOKE, path};
+use crate::recipes::inspect::Reader;
 use crate::{ErrorKind, Lock, LockError, LockGuard};
 
 /// It names the version of everything that a group stores.
@@ -45,8 +47,9 @@ pub(super) async fn agree(share: &Share) -> Result<LockGuard, LockError> {
 
 /// The group's terms, or `None` if the worker that holds `guard` may start.
 async fn other_terms_of_group(share: &Share, guard: &LockGuard, ours: &str) -> Result<Option<String>, LockError> {
+    let read = || EarlierWorkers::read(share, guard).map_err(|error| error.at(guard.path()));
     loop {
-        let EarlierWorkers { mut terms, fill_the_group } = retry(|| EarlierWorkers::read(share, guard)).await?;
+        let EarlierWorkers { mut terms, fill_the_group } = retry(read).await?;
         match terms.iter().position(|theirs| theirs != ours) {
             // A revocation hides a worker's terms until that worker has written them back.
             Some(first) if terms[first].as_bytes() == REVOKE => tokio::time::sleep(RETRY_PAUSE).await,
@@ -84,21 +87,15 @@ struct EarlierWorkers {
 impl EarlierWorkers {
     async fn read(share: &Share, ours: &LockGuard) -> Result<Self, LockError> {
         let (client, token) = (&share.client.0, i64::from(ours.token()));
-        let dir = &client.locate(ours.path(), "");
-        let query = |request| async { client.engine.query(request).await.map_err(|error| error.at(ours.path())) };
+        let (reader, dir) = (Reader::direct(client), &client.locate(ours.path(), ""));
         let data_if_earlier = |worker: Contender| async move {
-            Ok::<_, LockError>(match query(Request::Read(path::join(dir, &worker.name), None)).await? {
-                Some(Reply::Node(node)) if node.zxid < token => Some(node.data),
-                _ => None,
-            })
+            let node = reader.node(path::join(dir, &worker.name)).await?;
+            Ok::<_, LockError>(node.filter(|node| node.zxid < token).map(|node| node.data))
         };
 
         // The server that answers may lag behind the one that made our node.
-        query(Request::Sync).await?;
-        let mut workers = match query(Request::List(dir.clone(), None)).await? {
-            Some(Reply::Children(names)) => Contender::in_order(&names),
-            _ => Vec::new(),
-        };
+        client.engine.query(Request::Sync).await?;
+        let mut workers = Contender::in_order(&reader.children(dir.clone()).await?);
         let fill_the_group = match workers.get(MAX_WORKERS - 1) {
             Some(last_admitted) => data_if_earlier(last_admitted.clone()).await?.is_some(),
             None => false,
