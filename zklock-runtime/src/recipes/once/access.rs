@@ -9,8 +9,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tokio::sync::oneshot;
-
 use crate::call::{Frame, Hold};
 use crate::engine::{Handle, task};
 use crate::error::{ErrorKind, LockError};
@@ -110,7 +108,7 @@ impl MarkAccess {
     pub(crate) async fn set(mut self, number: i64) -> Result<(), LockError> {
         let reading = self.read().await?;
         self.reserve_room(&reading).await?;
-        self.write(number, &reading).outcome().await
+        self.write(number, &reading).await
     }
 
     /// Gives the path a mark unless it has one. `number` is told the server's time.
@@ -120,15 +118,15 @@ impl MarkAccess {
             return Ok(());
         }
         self.reserve_room(&reading).await?;
-        self.write(number(reading.server_time), &reading).outcome().await
+        self.write(number(reading.server_time), &reading).await
     }
 
-    /// Starts to replace the mark of `reading` with one for `number`.
-    pub(super) fn write(self, number: i64, reading: &MarkReading) -> MarkWrite {
+    /// Replaces the mark of `reading` with one for `number`.
+    pub(super) async fn write(self, number: i64, reading: &MarkReading) -> Result<(), LockError> {
         let elapsed = self.hold.frame.now().since(reading.taken).as_millis();
         let at = mark::server_time(reading.server_time.saturating_add(elapsed.try_into().unwrap_or(i64::MAX)));
         let text = self.text(number, at);
-        self.start_write(Some(text), reading.data.is_some())
+        self.store_in_task(Some(text), reading.data.is_some()).await
     }
 
     /// Removes the mark, and tells whether there was one. That needs no rehearsal, so it works when a quota is used up.
@@ -138,7 +136,7 @@ impl MarkAccess {
             Err(error) if error.kind() == ErrorKind::Denied => true,
             found => found?.is_some(),
         };
-        self.start_write(None, true).outcome().await.map(|()| existed)
+        self.store_in_task(None, true).await.map(|()| existed)
     }
 
     /// Removes the mark if it was set at least `age` ago by the server's clock, and tells whether it did.
@@ -148,7 +146,7 @@ impl MarkAccess {
         if !mark::server_time(reading.server_time).duration_since(found.at).is_ok_and(|elapsed| elapsed >= age) {
             return Ok(false);
         }
-        self.start_write(None, true).outcome().await.map(|()| true)
+        self.store_in_task(None, true).await.map(|()| true)
     }
 
     fn text(&self, number: i64, at: SystemTime) -> Arc<[u8]> {
@@ -157,7 +155,7 @@ impl MarkAccess {
 
     /// The write goes on, and keeps the lock, even if the future is dropped: a successor in this process would not
     /// otherwise wait for it.
-    fn start_write(self, wanted: Option<Arc<[u8]>>, exists: bool) -> MarkWrite {
+    async fn store_in_task(self, wanted: Option<Arc<[u8]>>, exists: bool) -> Result<(), LockError> {
         let engine = &self.client().engine;
         // This limit outlasts any outage that the lock itself survives, and leaves time to look the outcome up after it.
         let limit = engine.timing().map_or(Duration::ZERO, Timing::lease).saturating_add(engine.connect_timeout);
@@ -168,7 +166,8 @@ impl MarkAccess {
             }
             stored
         });
-        MarkWrite(outcome)
+        let unknown = || Err(unreachable("no answer to the write of the mark, which may or may not have been made"));
+        outcome.await.ok().flatten().unwrap_or_else(unknown)
     }
 
     /// Keeps the lock until the session has answered a later request. A write that was given up may still be on its
@@ -253,16 +252,6 @@ impl MarkAccess {
     /// Gives up on `work` after `limit`. Time behind this client's other queries does not count.
     async fn unless_stalled<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
         self.client().engine.unless_stalled(QueryClass::AsHolder(self.session), limit, work).await
-    }
-}
-
-/// A write that is under way. Its task gives `None` if the time has run out.
-pub(super) struct MarkWrite(oneshot::Receiver<Option<Result<(), LockError>>>);
-
-impl MarkWrite {
-    pub(super) async fn outcome(self) -> Result<(), LockError> {
-        let unknown = || Err(unreachable("no answer to the write of the mark, which may or may not have been made"));
-        self.0.await.ok().flatten().unwrap_or_else(unknown)
     }
 }
 

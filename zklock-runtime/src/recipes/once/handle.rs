@@ -268,7 +268,7 @@ async fn mark_if_done<T: Outcome>(
 /// Records a run whose work is over. The write goes on even if this future is dropped.
 async fn raise_mark(pending_mark: Option<Box<PendingMark>>) -> Result<(), LockError> {
     let Some(pending_mark) = pending_mark else { return Ok(()) };
-    pending_mark.raise().outcome().await.map_err(|cause| {
+    pending_mark.raise().await.map_err(|cause| {
         LockError::new(ErrorKind::Lost, format!("the body has ended, but its run may not be marked as done: {cause}"))
     })
 }

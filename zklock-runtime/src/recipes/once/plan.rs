@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::access::{MarkAccess, MarkReading, MarkWrite};
+use super::access::{MarkAccess, MarkReading};
 use super::period::{MAX_CLOCK_LEAD, Period, Periods};
 use crate::call::Hold;
 use crate::error::{ErrorKind, LockError};
@@ -88,7 +88,7 @@ impl Plan {
         let pending_mark = PendingMark { access, reading, number };
         match mark {
             Mark::After => Ok((number, Some(pending_mark))),
-            Mark::Before => pending_mark.raise().outcome().await.map(|()| (number, None)),
+            Mark::Before => pending_mark.raise().await.map(|()| (number, None)),
         }
     }
 
@@ -168,8 +168,8 @@ fn mark_of_another_job(run: i64, mark: &MarkText, last_blocked: Option<Period>) 
 }
 
 impl PendingMark {
-    pub(super) fn raise(self) -> MarkWrite {
-        self.access.write(self.number, &self.reading)
+    pub(super) async fn raise(self) -> Result<(), LockError> {
+        self.access.write(self.number, &self.reading).await
     }
 }
 
