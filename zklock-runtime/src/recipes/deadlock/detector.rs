@@ -1,12 +1,10 @@
 //! One client's long waits, and when a round runs for them.
 
 use std::collections::BTreeMap;
-use std::pin::Pin;
+use std::future::pending;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use super::ring::Ring;
@@ -28,9 +26,6 @@ const PAUSE_PER_REQUEST: Duration = Duration::from_millis(1);
 
 /// Keeps one wait in its client's search for deadlocks. Dropping it withdraws the wait's notices, so drop it before
 /// releasing anything that the wait holds.
-///
-/// As a future, it completes with the cycle if this call has to fail so that the others can go on. The search does not
-/// depend on its being polled.
 pub(crate) struct WaitRegistration {
     detector: Arc<Detector>,
     wait: Arc<LongWait>,
@@ -55,14 +50,13 @@ impl WaitRegistration {
         drop(task::spawn(detector.clone().tick_until(stop, client.engine.clone())));
         Self { detector, wait, cycle_to_end, _timer: timer }
     }
-}
 
-impl Future for WaitRegistration {
-    type Output = Ring;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Ring> {
+    /// Completes with the cycle if this call has to fail so that the others can go on. The search does not depend on its
+    /// being polled.
+    pub(crate) async fn cycle_to_end(&mut self) -> Ring {
         // The wait keeps the sender until this registration is dropped, so no error can come.
-        ready!(self.cycle_to_end.poll_unpin(cx)).map_or(Poll::Pending, Poll::Ready)
+        let Ok(cycle) = (&mut self.cycle_to_end).await else { return pending().await };
+        cycle
     }
 }
 

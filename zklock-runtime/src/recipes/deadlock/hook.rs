@@ -32,7 +32,7 @@ pub(crate) async fn until_chosen_as_victim(wait: Waiting<'_>) -> LockError {
     };
     client.engine.clock.sleep(QUIET_PERIOD).await;
     let has_deadline = options.wait(client) != Wait::Forever;
-    let cycle = WaitRegistration::new(client, wanted, has_deadline, held_resources(wait)).await;
+    let cycle = WaitRegistration::new(client, wanted, has_deadline, held_resources(wait)).cycle_to_end().await;
 
     let message = format!(
         "deadlock: {cycle}; this call has failed so that the others can go on; take these locks in one order everywhere, \
