@@ -92,6 +92,11 @@ impl LockError {
         self
     }
 
+    /// Whether trying again can mend this error.
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded | ErrorKind::Lost)
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

@@ -266,7 +266,7 @@ pub(super) async fn unless_shut_down<T>(
 }
 
 fn is_outage(error: &LockError) -> bool {
-    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded | ErrorKind::Lost) && !error.body_started()
+    error.is_transient() && !error.body_started()
 }
 
 fn wall_clock() -> i64 {

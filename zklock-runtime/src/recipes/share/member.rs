@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::board::{self, Board};
-use super::{Body, MemberId, Shards, Share, coordinator, is_transient, next_state, race, retry, terms};
+use super::{Body, MemberId, Shards, Share, coordinator, next_state, race, retry, terms};
 use crate::{ErrorKind, HeldLock, Lock, LockError, LockGuard};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
@@ -125,7 +125,7 @@ impl ShardTask {
             }
             let cause = match outcome {
                 Ok(Ok(())) => "its body returned".to_owned(),
-                Ok(Err(error)) if is_transient(&error) => error.to_string(),
+                Ok(Err(error)) if error.is_transient() => error.to_string(),
                 Ok(Err(error)) => return Err(error),
                 Err(_) => "its body panicked".to_owned(),
             };

@@ -154,17 +154,12 @@ impl Share {
     }
 }
 
-/// Whether trying again can mend this error.
-fn is_transient(error: &LockError) -> bool {
-    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Overloaded | ErrorKind::Lost)
-}
-
 /// Repeats a request for as long as it fails for a passing reason, and logs the first such failure.
 async fn retry<T, F: Future<Output = Result<T, LockError>>>(request: impl Fn() -> F) -> Result<T, LockError> {
     let mut has_warned = false;
     loop {
         match request().await {
-            Err(error) if is_transient(&error) => {
+            Err(error) if error.is_transient() => {
                 if !std::mem::replace(&mut has_warned, true) {
                     tracing::warn!(%error, "a request for sharing out shards failed, and is repeated until it succeeds");
                 }
@@ -184,7 +179,7 @@ async fn race<T>(first: impl Future<Output = T>, second: impl Future<Output = T>
 async fn next_state<T>(share: &Share, watch: &mut crate::Watch<T>) -> Result<T, LockError> {
     loop {
         match watch.next().await {
-            Some(Err(error)) if is_transient(&error) => tracing::warn!(%error, "cannot follow the group for now"),
+            Some(Err(error)) if error.is_transient() => tracing::warn!(%error, "cannot follow the group for now"),
             Some(state) => return state,
             None => return Err(share.error(ErrorKind::Shutdown, "the client has shut down")),
         }
