@@ -58,16 +58,6 @@ impl Client {
     /// # Errors
     ///
     /// [`Config`](ErrorKind::Config), if `config` has no usable client of that name.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # fn example() -> Result<(), zklock_runtime::LockError> {
-    /// use zklock_runtime::{Client, Config};
-    ///
-    /// let client = Client::new(&Config::from_file("locks.toml")?, "eu")?;
-    /// # Ok(()) }
-    /// ```
     pub fn new(config: &Config, name: &str) -> Result<Self, LockError> {
         let (config, target) = config.client(name)?;
         let settings = config.settings();
@@ -117,15 +107,6 @@ impl Client {
     }
 
     /// A handle that takes all of `paths` or none, in an order that cannot deadlock with another such call.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// let accounts = [7, 3].map(|id| format!("/accounts/{id}"));
-    /// client.lock_all(accounts).run(async { /* move money between them */ }).await?;
-    /// # Ok(()) }
-    /// ```
     pub fn lock_all(&self, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Lock {
         Lock::new(Ok(self.0.clone()), paths)
     }
@@ -155,15 +136,6 @@ impl Client {
     ///
     /// `Unavailable` after `connect_timeout`, `Denied` for a failed login or certificate, `Config` for unusable
     /// credentials or for a server that is too old or allows no ephemeral nodes, or `Shutdown`.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// let health = client.check().await?;
-    /// println!("a write takes {:?}", health.round_trip);
-    /// # Ok(()) }
-    /// ```
     pub async fn check(&self) -> Result<Health, LockError> {
         let engine = &self.0.engine;
         let deadline = engine.clock.now() + engine.connect_timeout;
@@ -196,6 +168,8 @@ impl Client {
 
     /// Fails waiters and new calls with `Shutdown`, lets running bodies end, and closes each session after its last.
     ///
+    /// Call it as soon as the signal to stop comes, so that the next holders need not wait for this session to expire.
+    ///
     /// A running body can still take further locks, and hears of the shutdown through
     /// [`shutdown_requested`](crate::HeldLock::shutdown_requested). If bodies take locks from several registered
     /// clients, use the global [`shutdown`](crate::shutdown), which keeps each client usable until the last body ends.
@@ -205,15 +179,6 @@ impl Client {
     /// `Timeout`, if that takes longer than `deadline`. The bodies keep their locks, and the rest happens later.
     /// Such a body is known to be slow. So if it is then cut short, as by the end of `main`, its lock passes on only
     /// after a session timeout, as it would after a crash. The exit does not wait for that.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// // As soon as the signal to stop comes, so that the next holders need not wait for this session to expire.
-    /// client.shutdown(std::time::Duration::from_secs(10)).await?;
-    /// # Ok(()) }
-    /// ```
     pub async fn shutdown(&self, deadline: Duration) -> Result<(), LockError> {
         self.0.begin_shutdown();
         self.closed_within(deadline, self.0.engine.closed()).await

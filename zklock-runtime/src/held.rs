@@ -98,6 +98,9 @@ impl HeldLock {
     ///
     /// # Examples
     ///
+    /// [`revoke_requested`](Self::revoke_requested) and [`shutdown_requested`](Self::shutdown_requested) are used in the
+    /// same way.
+    ///
     /// ```
     /// # async fn serve() {}
     /// # async fn example(guard: zklock_runtime::LockGuard) {
@@ -112,18 +115,6 @@ impl HeldLock {
     }
 
     /// Completes when somebody has asked for the lock back. Whether to let go is up to the holder. Cancel safe.
-    ///
-    /// # Examples
-    ///
-    /// ```
-    /// # async fn serve() {}
-    /// # async fn example(lock: zklock_runtime::HeldLock) {
-    /// tokio::select! {
-    ///     () = serve() => {}
-    ///     () = lock.revoke_requested() => eprintln!("stepping down"),
-    /// }
-    /// # }
-    /// ```
     pub async fn revoke_requested(&self) {
         self.held().claim.until(|claim| claim.is_revoked()).await;
     }
@@ -140,22 +131,6 @@ impl HeldLock {
     /// Completes when this lock's client has been told to [shut down](crate::Client::shutdown). Cancel safe.
     ///
     /// A shutdown waits for running bodies, so one that never ends by itself should end on this.
-    ///
-    /// # Examples
-    ///
-    /// ```
-    /// # async fn serve() {}
-    /// use zklock_runtime::{LockError, distributed_lock};
-    ///
-    /// #[distributed_lock(path = "/leader", bind = lock)]
-    /// async fn lead() -> Result<(), LockError> {
-    ///     tokio::select! {
-    ///         () = serve() => {}
-    ///         () = lock.shutdown_requested() => println!("handing over"),
-    ///     }
-    ///     Ok(())
-    /// }
-    /// ```
     pub async fn shutdown_requested(&self) {
         self.frame.client.engine.shutdown_requested().await;
     }
@@ -244,17 +219,6 @@ impl LockGuard {
     }
 
     /// One lock for each path, in the order given.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// let guard = client.lock_all(["/accounts/2", "/accounts/1"]).acquire().await?;
-    /// for lock in guard.locks() {
-    ///     println!("{} has token {}", lock.path(), lock.token());
-    /// }
-    /// # Ok(()) }
-    /// ```
     pub fn locks(&self) -> &[HeldLock] {
         &self.locks
     }

@@ -100,15 +100,6 @@ impl Lock {
     }
 
     /// Makes it the shared side of a read-write lock. Readers overlap, and wait behind any writer that came first.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// client.lock("/catalogue").read().run(async { /* beside other readers */ }).await?;
-    /// client.lock("/catalogue").write().run(async { /* alone */ }).await?;
-    /// # Ok(()) }
-    /// ```
     pub fn read(mut self) -> Self {
         self.0.set_kind(Kind::Read);
         self
@@ -124,29 +115,13 @@ impl Lock {
     ///
     /// A latch is a mutex whose nodes are named as Curator names them. It cannot be [revoked](Self::revoke) or
     /// [batched](Self::batched).
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// client.lock("/leader").latch().identity("10.0.0.7:8080").run(async { /* lead */ }).await?;
-    /// # Ok(()) }
-    /// ```
     pub fn latch(mut self) -> Self {
         self.0.set_kind(Kind::Latch);
         self
     }
 
-    /// Makes it a semaphore. If callers give different limits, the lowest among the holders and waiters applies. So a
-    /// raised limit takes effect once the old holders have gone.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// client.lock("/exports").permits(3).run(async { /* at most three in the whole fleet */ }).await?;
-    /// # Ok(()) }
-    /// ```
+    /// Makes it a semaphore, with at most so many holders in the whole fleet. If callers give different limits, the lowest
+    /// among the holders and waiters applies. So a raised limit takes effect once the old holders have gone.
     pub fn permits(mut self, permits: u32) -> Self {
         self.0.set_kind(Kind::Permit(permits));
         self
@@ -207,14 +182,6 @@ impl Lock {
     ///
     /// It has to be 1 to 256 bytes without control characters, and not `__REVOKE__`. Otherwise the call fails with
     /// `Config`. A re-entry makes no node, so it shows nothing. Batched calls share a node only if they show the same.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// client.lock("/leader").identity("10.0.0.7:8080").run(async { /* serve as the leader */ }).await?;
-    /// # Ok(()) }
-    /// ```
     pub fn identity(mut self, identity: impl Display) -> Self {
         self.0.identity = Some(identity.to_string().into());
         self
@@ -228,53 +195,27 @@ impl Lock {
     /// # Errors
     ///
     /// Any [`ErrorKind`](crate::ErrorKind). Only after `Lost` and `Overrun` can the body have started.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// let token = client.lock("/reports/7").run(async { zklock_runtime::current().map(|lock| lock.token()) }).await?;
-    /// # Ok(()) }
-    /// ```
     pub fn run<F: Future>(&self, body: F) -> impl Future<Output = Result<F::Output, LockError>> + use<F> {
         Locked::new(self.0.clone(), body, |_| false).map_ok(Finished::release)
     }
 
     /// Like [`run`](Self::run), but then waits until the server has deleted the node, for at most `connect_timeout`.
     ///
+    /// Another process that is then told to start does not find this call's node in its way.
     /// To let the body outlive its caller too, write `shield(lock.run_confirmed(body))`.
     ///
     /// # Errors
     ///
     /// As `run`. A release that is not confirmed in time is no error, and goes on in the background.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// client.lock("/imports").run_confirmed(async { /* stage one */ }).await?;
-    /// // Another process that is told to start stage two now does not find our node in its way.
-    /// # Ok(()) }
-    /// ```
     pub fn run_confirmed<F: Future>(&self, body: F) -> impl Future<Output = Result<F::Output, LockError>> + use<F> {
         Locked::new(self.clone().for_confirmed_release().0, body, |_| false).and_then(Finished::confirm_release)
     }
 
-    /// Waits for the lock, within the [`timeout`](Self::timeout), and keeps it until the guard is dropped.
+    /// Waits for the lock, within the [`timeout`](Self::timeout), and keeps it until the [guard](LockGuard) is dropped.
     ///
     /// # Errors
     ///
     /// As [`run`](Self::run).
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// let guard = client.lock("/leader").acquire().await?;
-    /// guard.scope(async { /* dropped if the lock is lost */ }).await?;
-    /// drop(guard);
-    /// # Ok(()) }
-    /// ```
     pub fn acquire(&self) -> impl Future<Output = Result<LockGuard, LockError>> + Send + use<> {
         acquire(self.clone().for_guard().0).map_ok(LockGuard::new)
     }

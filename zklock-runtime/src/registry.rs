@@ -73,15 +73,6 @@ pub fn init_from_file(path: impl AsRef<Path>) -> Result<(), LockError> {
 /// # Errors
 ///
 /// [`Config`](ErrorKind::Config), if there is no usable configuration or no such client in it.
-///
-/// # Examples
-///
-/// ```no_run
-/// # async fn example() -> Result<(), zklock_runtime::LockError> {
-/// let client = zklock_runtime::client("default")?;
-/// client.lock("/reports/7").run(async { /* … */ }).await?;
-/// # Ok(()) }
-/// ```
 pub fn client(name: &str) -> Result<Client, LockError> {
     #[cfg(feature = "testing")]
     match crate::recipes::testing::stand_in() {

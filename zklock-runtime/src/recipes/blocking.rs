@@ -37,14 +37,6 @@ impl Lock {
     ///
     /// In async code, where blocking would stall the runtime. Call it from
     /// [`HeldLock::spawn_blocking`](crate::HeldLock::spawn_blocking) or tokio's `spawn_blocking` there.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # fn example(client: zklock_runtime::Client) -> Result<(), Box<dyn std::error::Error>> {
-    /// client.lock("/files/index").run_blocking(|| std::fs::write("/mnt/shared/index", "…"))??;
-    /// # Ok(()) }
-    /// ```
     #[track_caller]
     pub fn run_blocking<T>(&self, body: impl FnOnce() -> T) -> Result<T, LockError> {
         block_on(self.run(async { body() }))

@@ -76,15 +76,6 @@ impl Lock {
     /// # Errors
     ///
     /// As `run`, and `Config` outside a tokio runtime.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn commit(id: u64) {}
-    /// # async fn example(client: zklock_runtime::Client, id: u64) -> Result<(), zklock_runtime::LockError> {
-    /// client.lock(format!("/accounts/{id}")).run_to_completion(async move { commit(id).await }).await?;
-    /// # Ok(()) }
-    /// ```
     pub fn run_to_completion<F>(&self, body: F) -> impl Future<Output = Result<F::Output, LockError>> + Send + use<F>
     where
         F: Future + Send + 'static,

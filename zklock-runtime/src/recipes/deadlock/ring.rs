@@ -44,7 +44,7 @@ pub struct RingWait {
 }
 
 impl Client {
-    /// The deadlocks in which a holder of one of these locks takes part, in any process.
+    /// The deadlocks in which a holder of one of [these locks](Self::locks_under) takes part, in any process.
     ///
     /// A deadlock shows from the moment at which its calls have confirmed it, and one of them fails just after that. So
     /// the list is mostly empty. A deadlock stays in it if the call that has to fail cannot: its task is not polled, its
@@ -53,17 +53,6 @@ impl Client {
     /// # Errors
     ///
     /// `Unavailable` after `connect_timeout`, or `Shutdown`. What an ACL hides is passed over.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// let locks = client.locks_under("/accounts").await?;
-    /// for ring in client.rings(&locks).await? {
-    ///     println!("{:?}", ring.waits);
-    /// }
-    /// # Ok(()) }
-    /// ```
     pub async fn rings(&self, locks: &[LockStatus]) -> Result<Vec<Ring>, LockError> {
         let client = &self.0;
         let dirs: BTreeSet<_> = locks.iter().map(|lock| client.locate(&lock.path, "")).collect();

@@ -21,16 +21,6 @@ impl Lock {
     /// # Errors
     ///
     /// `InvalidPath`, `Denied`, or `Unavailable` after `connect_timeout`.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// for participant in client.lock("/leader").participants().await? {
-    ///     println!("{:?} holds: {}", participant.identity, participant.is_holder);
-    /// }
-    /// # Ok(()) }
-    /// ```
     pub async fn participants(&self) -> Result<Vec<Participant>, LockError> {
         let client = self.checked_client()?;
         let mut all = Vec::new();
@@ -178,16 +168,6 @@ impl Client {
     /// # Errors
     ///
     /// `InvalidPath`, `Unavailable`, or `Denied` if `path` itself is hidden.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// for lock in client.locks_under("/accounts").await? {
-    ///     println!("{:?} has {} holders and waiters", lock.path, lock.participants.len());
-    /// }
-    /// # Ok(()) }
-    /// ```
     pub async fn locks_under(&self, path: &str) -> Result<Vec<LockStatus>, LockError> {
         let top = parse_top(path)?;
         self.0.engine.query(Request::Sync).await.map_err(|error| error.at(&top))?;
@@ -197,17 +177,6 @@ impl Client {
     /// [`locks_under`](Self::locks_under) as a stream, in the way of [`Lock::watch`].
     ///
     /// It keeps a watch on every node at and below `path`, so give it no larger a tree than you need.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// let mut jobs = client.watch_under("/jobs");
-    /// while let Some(locks) = jobs.next().await {
-    ///     println!("{} jobs are running", locks?.len());
-    /// }
-    /// # Ok(()) }
-    /// ```
     pub fn watch_under(&self, path: &str) -> Watch<Vec<LockStatus>> {
         match parse_top(path) {
             Ok(top) => Watch::new(self.0.clone(), vec![top], |reader, tops| Box::pin(walk(reader, &tops[0]))),

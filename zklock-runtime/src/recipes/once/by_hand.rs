@@ -13,19 +13,12 @@ impl Lock {
     /// Sets the path's mark, or with `None` removes it, so that the numbers above it are due. See [`Once`](crate::Once).
     ///
     /// It takes the mutex for that, so it waits for a run that is under way, within the [`timeout`](Self::timeout).
+    /// To repeat run 12, set the mark to 11.
     ///
     /// # Errors
     ///
     /// As [`run`](Self::run), `WouldDeadlock` inside a run on the same path, and `Overloaded` if the root has no room for
     /// a new mark. After `Unavailable` the mark may or may not have been changed.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), zklock_runtime::LockError> {
-    /// client.lock("/schema").set_mark(Some(11)).await?; // The migration to 12 runs again.
-    /// # Ok(()) }
-    /// ```
     pub async fn set_mark(&self, number: Option<i64>) -> Result<(), LockError> {
         match number {
             Some(number) => self.change_mark(|access| access.set(number)).await,

@@ -373,6 +373,8 @@ impl Lock {
 
     /// Runs a body once in the whole fleet each time that a cron expression fires in a [zone](Once::zone). See [`Once`].
     ///
+    /// For example, `.schedule("0 3 * * MON").zone("Europe/Berlin")` fires on Mondays at 03:00 in Berlin.
+    ///
     /// The expression has the five fields of crontab(5), or six with the seconds first, or is `@hourly`, `@daily`,
     /// `@weekly`, `@monthly` or `@yearly`. As in cron, either day field may match if neither starts with `*`. Beyond
     /// cron, `L` is the last day of the month, `FRI#2` is its second Friday, and `?` in a day field means `*`.
@@ -382,19 +384,6 @@ impl Lock {
     ///
     /// When the clocks change, a job at fixed times runs once: just after a missing hour, and in the first of a repeated
     /// one. A job whose minute or hour starts with `*`, such as `*/15 * * * *`, fires whenever the wall clock matches.
-    ///
-    /// # Examples
-    ///
-    /// ```no_run
-    /// # async fn send_invoices() -> std::io::Result<()> { Ok(()) }
-    /// # async fn example(client: zklock_runtime::Client) -> Result<(), Box<dyn std::error::Error>> {
-    /// let on_mondays = client.lock("/jobs/invoices").schedule("0 3 * * MON").zone("Europe/Berlin");
-    /// match on_mondays.run(send_invoices()).await {
-    ///     Err(error) if error.kind() == zklock_runtime::ErrorKind::AlreadyDone => {}
-    ///     outcome => outcome??,
-    /// }
-    /// # Ok(()) }
-    /// ```
     pub fn schedule(self, expression: impl AsRef<str>) -> Once {
         let numbering = Numbering::Schedule { expression: expression.as_ref().into(), zone: None };
         Once::new(self, numbering)
