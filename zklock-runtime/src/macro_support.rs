@@ -10,8 +10,9 @@ use crate::error::LockError;
 use crate::held::HeldLock;
 use crate::lock::Lock;
 pub use crate::names::path::Piece;
+pub use crate::recipes::blocking::block_on;
 pub use crate::recipes::once::Mark;
-use crate::recipes::{blocking, shield};
+use crate::recipes::shield;
 
 /// A lock with no path yet. A missing client is reported when the call is awaited, like any other error.
 pub fn lock(client: &str, template: &'static str) -> Lock {
@@ -68,11 +69,6 @@ pub fn confirm_release<T>(call: impl Future<Output = Ran<T>>) -> impl Future<Out
 /// The body of a blocking fn, as a future that is ready at its first poll.
 pub async fn blocking_body<T>(body: impl FnOnce() -> T) -> T {
     body()
-}
-
-#[track_caller]
-pub fn block_on<T>(call: impl Future<Output = Result<T, LockError>>) -> Result<T, LockError> {
-    blocking::block_on(call)
 }
 
 /// `Returned(&value).is_err()` works for a value of any type: for all but a `Result`, the call reaches [`NoResult`].

@@ -166,7 +166,7 @@ impl<F> QueuedClosure<F> {
 ///
 /// In async code, whether or not the call would have had to wait, so that the first test finds the mistake.
 #[track_caller]
-pub(crate) fn block_on<T>(call: impl Future<Output = Result<T, LockError>>) -> Result<T, LockError> {
+pub fn block_on<T>(call: impl Future<Output = Result<T, LockError>>) -> Result<T, LockError> {
     // Tokio's timers panic in that state, and a panic in a thread-local's destructor aborts the process.
     if Handle::try_current().is_err_and(|cause| cause.is_thread_local_destroyed()) {
         let problem = "a lock cannot be taken in the destructor of a thread-local that outlives tokio's; take it \
