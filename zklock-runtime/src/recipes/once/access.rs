@@ -4,7 +4,6 @@
 //! and its change comes before its node's deletion in the ensemble's history. The next holder first *rehearses* such a
 //! write, and then reads on the same session. The rehearsal passes through the quorum, so the read cannot be stale.
 
-use std::future::Future;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};

@@ -1,6 +1,5 @@
 //! Changing a path's mark by hand, so that other numbers are due.
 
-use std::future::Future;
 use std::time::Duration;
 
 use super::access::MarkAccess;

@@ -1,7 +1,6 @@
 //! Bodies that run once in the whole fleet.
 
 use std::fmt;
-use std::future::Future;
 use std::ops::Deref;
 use std::time::{Duration, SystemTime};
 

@@ -124,11 +124,8 @@ impl Replica {
         F: Future<Output: RepeatOutcome>,
     {
         if Context::current().open_owner().is_some() {
-            return Err(self
-                .once
-                .lock
-                .0
-                .refusal("`keep_locks` would never release the job's lock; use it inside the body"));
+            let problem = "`keep_locks` would never release the job's lock; use it inside the body";
+            return Err(self.once.lock.0.refusal(problem));
         }
         self.record_start().await?;
         loop {
