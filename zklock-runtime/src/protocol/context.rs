@@ -60,7 +60,7 @@ pub(super) enum EphemeralStep {
 pub(super) struct Context<'a> {
     pub(super) now: Moment,
     pub(super) settings: &'a Settings,
-    pub(super) sessions: &'a mut Pool<Purpose>,
+    pub(super) sessions: &'a mut Pool,
     pub(super) directories: &'a mut Directories,
     pub(super) effects: &'a mut Effects,
 }

@@ -28,7 +28,7 @@ mod tests;
 use std::sync::Arc;
 
 pub(crate) use self::claim::{ClaimId, Ending, Grant, Holder, Loss, Patience, Refusal, Terms, unreachable};
-use self::context::{Context, Purpose};
+use self::context::Context;
 use self::directories::Directories;
 use self::effects::Effects;
 pub(crate) use self::effects::{Effect, Note};
@@ -62,7 +62,7 @@ const MANY_QUEUES: usize = 8;
 pub(crate) struct Protocol {
     now: Moment,
     settings: Settings,
-    sessions: Pool<Purpose>,
+    sessions: Pool,
     queues: Queues,
     delays: Delays,
     directories: Directories,
@@ -237,7 +237,7 @@ impl Protocol {
         self.queues.run_timers(now);
         self.advance();
         if let Some((id, session)) = self.sessions.iter_mut().find(|(_, session)| session.accepts_requests(now)) {
-            self.directories.sweep(id, session, Purpose::Sweep, now);
+            self.directories.sweep(id, session, now);
         }
         self.sessions.take_commands(now, self.is_shutting_down(), self.has_many_queues())
     }

@@ -62,7 +62,7 @@ impl Query {
         }
     }
 
-    fn request(&self, session: &mut Session<Purpose>) -> Request {
+    fn request(&self, session: &mut Session) -> Request {
         match self {
             Self::Plain(request) | Self::AsHolder(_, request) => request.clone(),
             Self::Watch(path, Aspect::Children) => Request::List(path.clone(), Some(session.new_watch())),

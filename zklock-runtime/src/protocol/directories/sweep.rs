@@ -16,6 +16,7 @@ use std::collections::VecDeque;
 use super::{Directories, Idle, LastUse, Presence};
 use crate::messages::{DIR_MARK, Fault, NodeData, Reply, Request, Response, SessionId};
 use crate::names::path;
+use crate::protocol::context::Purpose;
 use crate::protocol::session::{Batching, Operation, Session, trim};
 use crate::time::Moment;
 
@@ -42,7 +43,7 @@ enum SweepStep {
 
 impl Directories {
     /// When to sweep on this session.
-    pub(in crate::protocol) fn next_sweep<P: Clone>(&self, session: &Session<P>) -> Moment {
+    pub(in crate::protocol) fn next_sweep(&self, session: &Session) -> Moment {
         if !self.may_send(session) {
             Moment::NEVER
         } else if self.to_delete.is_empty() && self.to_delete_singly.is_empty() {
@@ -67,7 +68,7 @@ impl Directories {
     }
 
     /// Sweeps take at most half of the window, so that they neither hold up locks nor fall behind them.
-    fn may_send<P: Clone>(&self, session: &Session<P>) -> bool {
+    fn may_send(&self, session: &Session) -> bool {
         self.bytes_in_flight.values().sum::<usize>() < session.window_size() / 2
     }
 
@@ -88,14 +89,8 @@ impl Directories {
         }
     }
 
-    /// Sends what is due. The response to each operation has to come back to [`Self::on_response`] with its `Sweep`.
-    pub(in crate::protocol) fn sweep<P: Clone>(
-        &mut self,
-        id: SessionId,
-        session: &mut Session<P>,
-        purpose: impl Fn(Sweep) -> P,
-        now: Moment,
-    ) {
+    /// Sends what is due.
+    pub(in crate::protocol) fn sweep(&mut self, id: SessionId, session: &mut Session, now: Moment) {
         if now < self.next_sweep(session) {
             return;
         }
@@ -117,7 +112,7 @@ impl Directories {
                 let bytes = request.estimated_bytes();
                 *self.bytes_in_flight.entry(id).or_default() += bytes;
                 session.send(
-                    Operation { batching, ..Operation::new(request, purpose(Sweep { step, bytes, sent: now })) },
+                    Operation { batching, ..Operation::new(request, Purpose::Sweep(Sweep { step, bytes, sent: now })) },
                     now,
                 );
             }

@@ -8,7 +8,7 @@ use super::{Queue, QueueStep, operation};
 use crate::error::{ErrorKind, LockError};
 use crate::messages::{Fault, NewNode, Reply, Request, Response, SessionId};
 use crate::names::{Contender, Layout, is_usable, path};
-use crate::protocol::context::{Context, Purpose};
+use crate::protocol::context::Context;
 use crate::protocol::session::{Batching, Operation, Work};
 use crate::protocol::{NodeId, Refusal};
 
@@ -206,7 +206,7 @@ impl Queue {
         if let Some(node) = self.nodes.get(id).filter(|node| node.state.placement().is_some())
             && let Some(session) = cx.sessions.get(node.session)
         {
-            session.start_using((self.id, id), path, Purpose::Queue(self.id, QueueStep::Check(id)));
+            session.start_using((self.id, id), path);
         }
         if !is_usable {
             self.rollover.get_or_insert(Rollover::Unsent);

@@ -186,6 +186,6 @@ impl Queue {
 }
 
 /// An operation whose response comes back to this queue.
-fn operation(queue: QueueId, request: Request, step: QueueStep) -> Operation<Purpose> {
+fn operation(queue: QueueId, request: Request, step: QueueStep) -> Operation {
     Operation { queue: Some(queue), ..Operation::new(request, Purpose::Queue(queue, step)) }
 }

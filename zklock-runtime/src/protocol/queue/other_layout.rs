@@ -18,7 +18,6 @@ use crate::error::LockError;
 use crate::messages::{Fault, Reply, Request, Response, WatchId};
 use crate::names::{Contender, Layout, Marker, path};
 use crate::protocol::QueueId;
-use crate::protocol::context::Purpose;
 use crate::protocol::session::{Session, Work};
 use crate::time::Moment;
 
@@ -98,7 +97,7 @@ impl OtherLayout {
     }
 
     /// Takes the response to a listing. Gives whether it has shown that the other layout has no node.
-    pub(super) fn on_listing(&mut self, response: Response, session: &mut Session<Purpose>) -> bool {
+    pub(super) fn on_listing(&mut self, response: Response, session: &mut Session) -> bool {
         self.listings_in_flight -= 1;
         let (oldest, is_empty) = match response {
             Ok(Reply::Children(children)) => match self.ours.oldest_other(&children) {
@@ -146,7 +145,7 @@ impl OtherLayout {
     }
 
     /// Drops what is known of the oldest node, so that the directory is listed again if anybody still waits for it.
-    pub(super) fn forget(&mut self, session: &mut Session<Purpose>) {
+    pub(super) fn forget(&mut self, session: &mut Session) {
         if let Oldest::Reading(_, watch) | Oldest::Watched { watch, .. } = self.oldest {
             session.remove_watch(watch);
         }
@@ -154,7 +153,7 @@ impl OtherLayout {
     }
 
     /// Sends the requests that the waiters of the queue in `dir` need.
-    pub(super) fn send_requests(&mut self, queue: QueueId, dir: &str, session: &mut Session<Purpose>, now: Moment) {
+    pub(super) fn send_requests(&mut self, queue: QueueId, dir: &str, session: &mut Session, now: Moment) {
         let is_awaited = std::mem::take(&mut self.is_awaited);
         if !is_awaited {
             self.forget(session);
@@ -180,7 +179,7 @@ impl OtherLayout {
         }
     }
 
-    fn list(&mut self, queue: QueueId, dir: &str, session: &mut Session<Purpose>, now: Moment) {
+    fn list(&mut self, queue: QueueId, dir: &str, session: &mut Session, now: Moment) {
         let request = Request::List(self.ours.other_dir(dir), None);
         session.send(operation(queue, request, QueueStep::ListOtherLayout(self.ours)), now);
         self.listings_in_flight += 1;

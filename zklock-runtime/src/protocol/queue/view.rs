@@ -11,7 +11,6 @@ use super::{MAX_LISTINGS_IN_FLIGHT, QueueStep, operation};
 use crate::error::LockError;
 use crate::messages::{Request, SessionId, WatchId};
 use crate::names::{Contender, Kind, Layout, identity_in, path};
-use crate::protocol::context::Purpose;
 use crate::protocol::session::{Session, Work};
 use crate::protocol::{Holder, QueueId};
 use crate::time::Moment;
@@ -95,7 +94,7 @@ impl DirectoryView {
     }
 
     /// Has everything listed again, in case the server has dropped a watch.
-    pub(super) fn audit(&mut self, session: &mut Session<Purpose>) {
+    pub(super) fn audit(&mut self, session: &mut Session) {
         if !std::mem::replace(&mut self.must_list, true) {
             self.other_layouts.iter_mut().for_each(|other| other.forget(session));
         }
@@ -142,27 +141,21 @@ impl DirectoryView {
     }
 
     /// Forgets what has been asked about a contender, so that it can be asked again.
-    pub(super) fn forget_requests(&mut self, about: &Contender, session: &mut Session<Purpose>) {
+    pub(super) fn forget_requests(&mut self, about: &Contender, session: &mut Session) {
         self.identities.retain(|(contender, _)| contender != about);
         for (_, watch) in self.watches.extract_if(.., |(contender, _)| contender == about) {
             session.remove_watch(watch);
         }
     }
 
-    pub(super) fn forget_directory_watch(&mut self, session: &mut Session<Purpose>) {
+    pub(super) fn forget_directory_watch(&mut self, session: &mut Session) {
         if let Some(watch) = self.directory_watch.take() {
             session.remove_watch(watch);
         }
     }
 
     /// Removes the watches that nobody needs, and sends the requests for what is needed and not yet asked for.
-    pub(super) fn send_needed_requests(
-        &mut self,
-        queue: QueueId,
-        dir: &Arc<str>,
-        session: &mut Session<Purpose>,
-        now: Moment,
-    ) {
+    pub(super) fn send_needed_requests(&mut self, queue: QueueId, dir: &Arc<str>, session: &mut Session, now: Moment) {
         let mut needs = std::mem::take(&mut self.needs);
         self.unwatchable = None;
         for other in &mut self.other_layouts {
@@ -213,14 +206,7 @@ impl DirectoryView {
         self.identities.iter().any(|(asked, _)| asked == contender)
     }
 
-    fn list(
-        &mut self,
-        queue: QueueId,
-        dir: &Arc<str>,
-        watch: Option<WatchId>,
-        session: &mut Session<Purpose>,
-        now: Moment,
-    ) {
+    fn list(&mut self, queue: QueueId, dir: &Arc<str>, watch: Option<WatchId>, session: &mut Session, now: Moment) {
         let step = if watch.is_some() { QueueStep::WatchDirectory } else { QueueStep::List };
         let mut listing = operation(queue, Request::List(dir.clone(), watch), step);
         listing.bytes += self.names * BYTES_PER_NAME;
@@ -234,7 +220,7 @@ impl DirectoryView {
         dir: &str,
         contender: Contender,
         watch: Option<WatchId>,
-        session: &mut Session<Purpose>,
+        session: &mut Session,
         now: Moment,
     ) {
         if !self.has_asked_about(&contender) {

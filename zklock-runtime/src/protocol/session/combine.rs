@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use super::large_reads::ReadSpeed;
 use crate::messages::Request;
 use crate::protocol::QueueId;
+use crate::protocol::context::Purpose;
 
 /// Fewer operations than this save too little to be worth sharing each other's failures.
 const FEWEST_OPERATIONS: usize = 4;
@@ -25,7 +26,7 @@ pub(crate) enum Batching {
 }
 
 /// One request, before it is sent. `P` is handed back with its response.
-pub(crate) struct Operation<P> {
+pub(crate) struct Operation<P = Purpose> {
     pub(crate) request: Request,
     pub(crate) purpose: P,
     /// The queue within which the operation has to keep its order, if any.

@@ -43,6 +43,7 @@ pub(crate) use self::parking::Work;
 use self::pipeline::Pipeline;
 pub(crate) use self::pool::Pool;
 use self::renewal::Renewal;
+use super::context::Purpose;
 use super::{NodeId, QueueId};
 use crate::config::Tuning;
 use crate::messages::WatchId;
@@ -75,12 +76,11 @@ struct Throttle {
     in_a_row: u32,
 }
 
-/// `P` is the purpose of a request, which comes back with its response and when its watch fires.
-pub(crate) struct Session<P> {
+pub(crate) struct Session {
     connection: Connection,
     /// The session has a renewal while it is connected to a backend whose sessions expire.
     renewal: Option<Renewal>,
-    pipeline: Pipeline<P>,
+    pipeline: Pipeline,
     large_reads: LargeReads,
     parking: Parking,
     throttle: Throttle,
@@ -90,7 +90,7 @@ pub(crate) struct Session<P> {
     is_leaving: bool,
     lease: Arc<Lease>,
     /// Our nodes that exist and are in use. A renewal checks one of them, since we surely may read it.
-    nodes_in_use: BTreeMap<(QueueId, NodeId), (Arc<str>, P)>,
+    nodes_in_use: BTreeMap<(QueueId, NodeId), Arc<str>>,
     last_watch: WatchId,
     /// The changes that the queues have not been told of yet.
     changes: VecDeque<SessionChange>,
@@ -104,7 +104,7 @@ struct Reported {
     phase: &'static str,
 }
 
-impl<P: Clone> Session<P> {
+impl Session {
     fn new(tuning: Tuning, jitter: fastrand::Rng) -> Self {
         Self {
             connection: Connection::new(tuning, jitter),
@@ -180,9 +180,9 @@ impl<P: Clone> Session<P> {
         !self.nodes_in_use.is_empty() && now < self.lease.end()
     }
 
-    /// A renewal may check the node at `path`. If that check fails, its response comes back with `purpose`.
-    pub(crate) fn start_using(&mut self, node: (QueueId, NodeId), path: Arc<str>, purpose: P) {
-        self.nodes_in_use.insert(node, (path, purpose));
+    /// A renewal may check the node at `path`. If that check fails, its response goes to the node's queue.
+    pub(crate) fn start_using(&mut self, node: (QueueId, NodeId), path: Arc<str>) {
+        self.nodes_in_use.insert(node, path);
     }
 
     pub(crate) fn stop_using(&mut self, node: (QueueId, NodeId)) {
@@ -236,7 +236,7 @@ impl<P: Clone> Session<P> {
         self.parking.call_next(|work| if work == Work::FollowUp { follow_up } else { create })
     }
 
-    pub(crate) fn send(&mut self, mut operation: Operation<P>, now: Moment) {
+    pub(crate) fn send(&mut self, mut operation: Operation, now: Moment) {
         debug_assert!(self.is_ready(), "a request was made on a session that is not ready");
         // The in-process store has no link that a response could fill.
         if let (Some(target), Some(_)) = (ReadTarget::of(&operation.request), self.timing()) {
@@ -265,7 +265,7 @@ impl<P: Clone> Session<P> {
     }
 
     /// Stops listening to a watch that has fired or is about to. Gives its purpose, if it was still wanted.
-    pub(crate) fn forget_watch(&mut self, watch: WatchId) -> Option<P> {
+    pub(crate) fn forget_watch(&mut self, watch: WatchId) -> Option<Purpose> {
         self.pipeline.forget_watch(watch)
     }
 
@@ -301,7 +301,7 @@ impl<P: Clone> Session<P> {
     }
 
     /// Forgets the connection, and schedules the next dial. Gives the purposes of the operations that were in flight.
-    pub(crate) fn on_down(&mut self, cause: Disconnect, now: Moment) -> Vec<P> {
+    pub(crate) fn on_down(&mut self, cause: Disconnect, now: Moment) -> Vec<Purpose> {
         let pipeline = std::mem::take(&mut self.pipeline);
         if let (Disconnect::Silent | Disconnect::Congested, Some(oldest), Some(timing)) =
             (&cause, pipeline.oldest(), self.timing())

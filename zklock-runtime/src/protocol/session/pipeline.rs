@@ -10,6 +10,7 @@ use super::combine::{Operation, combine};
 use super::large_reads::{ReadSpeed, ReadTarget};
 use super::window::Window;
 use crate::messages::{Command, Fault, Reply, Request, Response, WatchId};
+use crate::protocol::context::Purpose;
 use crate::time::Moment;
 
 /// With so many operations in flight, a new operation waits briefly for others to share its request.
@@ -19,25 +20,25 @@ const GATHERING_TIME: Duration = Duration::from_millis(1);
 const GATHERED: usize = 32;
 
 /// On whose behalf a request was sent.
-pub(super) enum Origin<P> {
+pub(super) enum Origin {
     RenewalSync,
     /// The write checks a node if the session has one, and then has that node's purpose.
-    RenewalWrite(Option<P>),
-    Callers(Vec<SentOperation<P>>),
+    RenewalWrite(Option<Purpose>),
+    Callers(Vec<SentOperation>),
 }
 
 /// What is kept of an operation while its request is in flight.
-pub(super) struct SentOperation<P> {
-    purpose: P,
+pub(super) struct SentOperation {
+    purpose: Purpose,
     watch: Option<WatchId>,
     pub(super) target: Option<ReadTarget>,
     /// The bytes that were expected of it, without the allowance.
     pub(super) estimate: usize,
 }
 
-impl<P> SentOperation<P> {
+impl SentOperation {
     /// Parts an operation into what is kept and the request that goes out.
-    fn split_off(operation: Operation<P>) -> (Self, Request) {
+    fn split_off(operation: Operation) -> (Self, Request) {
         let Operation { request, purpose, bytes, speed, allowance, .. } = operation;
         let (watch, target) = (request.watch(), ReadTarget::of(&request));
         let request = match (&target, speed) {
@@ -48,8 +49,8 @@ impl<P> SentOperation<P> {
     }
 }
 
-pub(super) struct InFlight<P> {
-    pub(super) origin: Origin<P>,
+pub(super) struct InFlight {
+    pub(super) origin: Origin,
     pub(super) sent: Moment,
     /// For a write, the end of the lease that its success earns.
     pub(super) earns: Option<Moment>,
@@ -57,16 +58,17 @@ pub(super) struct InFlight<P> {
     bytes: usize,
 }
 
-impl<P> InFlight<P> {
-    pub(super) fn operations(&self) -> &[SentOperation<P>] {
+impl InFlight {
+    pub(super) fn operations(&self) -> &[SentOperation] {
         if let Origin::Callers(operations) = &self.origin { operations } else { &[] }
     }
 }
 
 /// The way of a read that [needs a fresh lease](ReadSpeed::needs_fresh_lease). It waits for the responses to all earlier
 /// operations, and then for a renewal. Later operations wait until it is sent.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum SlowRead {
+    #[default]
     None,
     AwaitingRenewal,
     /// The renewal's `sync` is in flight.
@@ -75,40 +77,24 @@ enum SlowRead {
     MayGo,
 }
 
-pub(super) struct Pipeline<P> {
-    unsent: Vec<Operation<P>>,
+#[derive(Default)]
+pub(super) struct Pipeline {
+    unsent: Vec<Operation>,
     /// When the oldest unsent operation was queued.
     unsent_since: Moment,
     unwanted_watches: Vec<WatchId>,
-    in_flight: VecDeque<InFlight<P>>,
+    in_flight: VecDeque<InFlight>,
     operations_in_flight: usize,
     /// The last response, or the last moment at which nothing was in flight.
     last_heard: Moment,
     slow_read: SlowRead,
     /// Whether a large response has arrived since the response to a renewal's write.
     pub(super) carries_large_responses: bool,
-    watches: BTreeMap<WatchId, P>,
+    watches: BTreeMap<WatchId, Purpose>,
     pub(super) window: Window,
 }
 
-impl<P> Default for Pipeline<P> {
-    fn default() -> Self {
-        Self {
-            unsent: Vec::new(),
-            unsent_since: Moment::default(),
-            unwanted_watches: Vec::new(),
-            in_flight: VecDeque::new(),
-            operations_in_flight: 0,
-            last_heard: Moment::default(),
-            slow_read: SlowRead::None,
-            carries_large_responses: false,
-            watches: BTreeMap::new(),
-            window: Window::default(),
-        }
-    }
-}
-
-impl<P: Clone> Pipeline<P> {
+impl Pipeline {
     pub(super) fn is_empty(&self) -> bool {
         self.unsent.is_empty() && self.unwanted_watches.is_empty() && self.in_flight.is_empty()
     }
@@ -119,11 +105,11 @@ impl<P: Clone> Pipeline<P> {
     }
 
     /// The request whose response comes next.
-    pub(super) fn oldest(&self) -> Option<&InFlight<P>> {
+    pub(super) fn oldest(&self) -> Option<&InFlight> {
         self.in_flight.front()
     }
 
-    pub(super) fn into_purposes_in_flight(self) -> Vec<P> {
+    pub(super) fn into_purposes_in_flight(self) -> Vec<Purpose> {
         self.in_flight.iter().flat_map(InFlight::operations).map(|operation| operation.purpose.clone()).collect()
     }
 
@@ -133,7 +119,7 @@ impl<P: Clone> Pipeline<P> {
         now.since(self.last_heard).min(latency.saturating_sub(self.window.round_trip()))
     }
 
-    pub(super) fn push(&mut self, operation: Operation<P>, now: Moment) {
+    pub(super) fn push(&mut self, operation: Operation, now: Moment) {
         if self.unsent.is_empty() {
             self.unsent_since = now;
         }
@@ -144,7 +130,7 @@ impl<P: Clone> Pipeline<P> {
         self.unsent.push(operation);
     }
 
-    pub(super) fn forget_watch(&mut self, watch: WatchId) -> Option<P> {
+    pub(super) fn forget_watch(&mut self, watch: WatchId) -> Option<Purpose> {
         self.watches.remove(&watch)
     }
 
@@ -167,7 +153,7 @@ impl<P: Clone> Pipeline<P> {
     }
 
     /// Records a renewal's request, which is sent at once and outside the window.
-    pub(super) fn start_renewal(&mut self, origin: Origin<P>, earns: Option<Moment>, now: Moment) {
+    pub(super) fn start_renewal(&mut self, origin: Origin, earns: Option<Moment>, now: Moment) {
         if matches!((&origin, self.slow_read), (Origin::RenewalSync, SlowRead::AwaitingRenewal)) {
             self.slow_read = SlowRead::AwaitingSync;
         }
@@ -191,7 +177,7 @@ impl<P: Clone> Pipeline<P> {
     }
 
     /// Takes the unsent operations up to the first slow read that has to wait.
-    fn take_sendable(&mut self) -> Vec<Operation<P>> {
+    fn take_sendable(&mut self) -> Vec<Operation> {
         let mut slow_reads = (0..self.unsent.len()).filter(|&index| self.unsent[index].speed.needs_fresh_lease());
         if self.slow_read == SlowRead::MayGo && slow_reads.next().is_some() {
             self.slow_read = SlowRead::None;
@@ -222,7 +208,7 @@ impl<P: Clone> Pipeline<P> {
         }
     }
 
-    fn start(&mut self, request: InFlight<P>) {
+    fn start(&mut self, request: InFlight) {
         if self.in_flight.is_empty() {
             self.last_heard = request.sent;
         }
@@ -230,7 +216,7 @@ impl<P: Clone> Pipeline<P> {
     }
 
     /// Takes the request that the next response belongs to.
-    pub(super) fn finish_oldest(&mut self, now: Moment, queueing_limit: Duration) -> Option<InFlight<P>> {
+    pub(super) fn finish_oldest(&mut self, now: Moment, queueing_limit: Duration) -> Option<InFlight> {
         let request = self.in_flight.pop_front()?;
         super::trim(&mut self.in_flight);
         self.last_heard = now;
@@ -248,7 +234,7 @@ impl<P: Clone> Pipeline<P> {
     }
 
     /// Gives each operation of a request its own response.
-    pub(super) fn distribute(&mut self, purposes: Vec<SentOperation<P>>, response: Response) -> Vec<(P, Response)> {
+    pub(super) fn distribute(&mut self, purposes: Vec<SentOperation>, response: Response) -> Vec<(Purpose, Response)> {
         let responses = match response {
             Ok(Reply::Each(responses)) => responses,
             Ok(reply) => vec![Ok(reply)],

@@ -6,38 +6,38 @@ use crate::config::Tuning;
 use crate::messages::{Command, SessionId};
 use crate::time::Moment;
 
-pub(crate) struct Pool<P> {
+pub(crate) struct Pool {
     tuning: Tuning,
     /// In the order of their ids. Every step of the protocol walks them, which is quicker here than in a map.
-    sessions: Vec<(SessionId, Session<P>)>,
+    sessions: Vec<(SessionId, Session)>,
     last_id: SessionId,
     jitter: fastrand::Rng,
 }
 
-impl<P: Clone> Pool<P> {
+impl Pool {
     pub(crate) fn new(tuning: Tuning, seed: u64) -> Self {
         Self { tuning, sessions: Vec::new(), last_id: 0, jitter: fastrand::Rng::with_seed(seed) }
     }
 
-    pub(crate) fn get(&mut self, id: SessionId) -> Option<&mut Session<P>> {
+    pub(crate) fn get(&mut self, id: SessionId) -> Option<&mut Session> {
         let position = self.sessions.binary_search_by_key(&id, |(id, _)| *id).ok()?;
         Some(&mut self.sessions[position].1)
     }
 
-    pub(crate) fn ready(&mut self, id: SessionId) -> Option<&mut Session<P>> {
+    pub(crate) fn ready(&mut self, id: SessionId) -> Option<&mut Session> {
         self.get(id).filter(|session| session.is_ready())
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (SessionId, &Session<P>)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (SessionId, &Session)> {
         self.sessions.iter().map(|(id, session)| (*id, session))
     }
 
-    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (SessionId, &mut Session<P>)> {
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (SessionId, &mut Session)> {
         self.sessions.iter_mut().map(|(id, session)| (*id, session))
     }
 
     /// The first thing that `look` finds in any session.
-    pub(crate) fn find<T>(&mut self, mut look: impl FnMut(&mut Session<P>) -> Option<T>) -> Option<(SessionId, T)> {
+    pub(crate) fn find<T>(&mut self, mut look: impl FnMut(&mut Session) -> Option<T>) -> Option<(SessionId, T)> {
         self.iter_mut().find_map(|(id, session)| Some((id, look(session)?)))
     }
 
@@ -46,7 +46,7 @@ impl<P: Clone> Pool<P> {
     }
 
     /// Gives a session for requests that belong to no node, and dials it if need be.
-    pub(crate) fn open_any(&mut self, now: Moment) -> Option<(SessionId, &mut Session<P>)> {
+    pub(crate) fn open_any(&mut self, now: Moment) -> Option<(SessionId, &mut Session)> {
         self.open(|_| true, now)
     }
 
@@ -63,7 +63,7 @@ impl<P: Clone> Pool<P> {
     }
 
     /// Gives a session that `suits`, and dials it if need be. A connected session is preferred.
-    fn open(&mut self, suits: impl Fn(&Session<P>) -> bool, now: Moment) -> Option<(SessionId, &mut Session<P>)> {
+    fn open(&mut self, suits: impl Fn(&Session) -> bool, now: Moment) -> Option<(SessionId, &mut Session)> {
         let in_use = || self.iter().filter(|(_, session)| session.service == Service::InUse);
         let id = match in_use().filter(|(_, session)| suits(session)).min_by_key(|(_, session)| !session.is_ready()) {
             Some((id, _)) => id,
@@ -127,7 +127,7 @@ impl<P: Clone> Pool<P> {
     }
 }
 
-impl<P: Clone> Session<P> {
+impl Session {
     fn is_closing(&self) -> bool {
         self.connection.phase() == ConnectionPhase::Closing
     }

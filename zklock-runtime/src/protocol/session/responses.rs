@@ -7,11 +7,12 @@ use super::large_reads::{LARGE_RESPONSE, ReadSpeed};
 use super::pipeline::{InFlight, Origin, SentOperation};
 use super::{Session, SessionChange, Timing};
 use crate::messages::{Fault, Reply, Response};
+use crate::protocol::context::Purpose;
 use crate::time::Moment;
 
-impl<P: Clone> Session<P> {
+impl Session {
     /// Takes the response to the oldest request. Gives the responses that concern the layer above, with their purposes.
-    pub(crate) fn on_response(&mut self, response: Response, now: Moment) -> Vec<(P, Response)> {
+    pub(crate) fn on_response(&mut self, response: Response, now: Moment) -> Vec<(Purpose, Response)> {
         let queueing_limit = self.timing().map_or(Duration::MAX, Timing::queueing_limit);
         let transfer_time = self.pipeline.transfer_time(now);
         let Some(request) = self.pipeline.finish_oldest(now, queueing_limit) else { return Vec::new() };
@@ -35,7 +36,7 @@ impl<P: Clone> Session<P> {
         }
     }
 
-    fn learn_sizes(&mut self, request: &InFlight<P>, response: &Response, transfer_time: Duration) {
+    fn learn_sizes(&mut self, request: &InFlight, response: &Response, transfer_time: Duration) {
         // An error such as "no such node" has arrived too, and shows that the path is not slow.
         let Some(timing) = self.timing().filter(|_| !matches!(response, Err(Fault::Throttled))) else { return };
         let responses =
@@ -51,7 +52,7 @@ impl<P: Clone> Session<P> {
         }
     }
 
-    fn on_served(&mut self, request: &InFlight<P>, response: &Response, now: Moment) {
+    fn on_served(&mut self, request: &InFlight, response: &Response, now: Moment) {
         let is_catching_up = self.connection.phase() == ConnectionPhase::CatchingUp;
         let Some(renewal) = &mut self.renewal else { return };
         renewal.record_contact(request.sent, now);
@@ -84,7 +85,7 @@ impl<P: Clone> Session<P> {
     }
 
     /// The server is overloaded, and has not carried the request out. A new connection would only add to its load.
-    fn on_throttled(&mut self, request: &InFlight<P>, now: Moment) {
+    fn on_throttled(&mut self, request: &InFlight, now: Moment) {
         // The requests that were sent before the last pause ended count as one.
         if request.sent >= self.throttle.until {
             self.throttle.until = now + self.connection.backoff(self.throttle.in_a_row, self.has_lease_to_save(now));

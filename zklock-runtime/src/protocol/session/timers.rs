@@ -5,9 +5,10 @@ use super::pipeline::Origin;
 use super::renewal::{Renewal, RenewalStep};
 use super::{Session, SessionChange};
 use crate::messages::{Command, Request};
+use crate::protocol::context::{Purpose, QueueStep};
 use crate::time::Moment;
 
-impl<P: Clone> Session<P> {
+impl Session {
     /// Notes what has run out by now. It comes before any event, so that a late renewal cannot hide a lapse.
     pub(crate) fn check_time(&mut self, now: Moment, is_leaving: bool) {
         self.is_leaving = is_leaving;
@@ -108,7 +109,7 @@ impl<P: Clone> Session<P> {
 
     fn start_renewal_step(&mut self, now: Moment) -> Option<Request> {
         let renewal = self.renewal.as_mut()?;
-        let witness = self.nodes_in_use.values().next();
+        let witness = self.nodes_in_use.first_key_value();
         let is_catching_up = self.connection.phase() == ConnectionPhase::CatchingUp;
         let wants_write = |offer| is_catching_up || (witness.is_some() && offer > self.lease.end().max(now));
         match renewal.start_step(now, wants_write)? {
@@ -117,9 +118,9 @@ impl<P: Clone> Session<P> {
                 Some(Request::Sync)
             }
             RenewalStep::Write => {
-                let (path, purpose) = witness.cloned().unzip();
+                let purpose = witness.map(|(&(queue, node), _)| Purpose::Queue(queue, QueueStep::Check(node)));
                 self.pipeline.start_renewal(Origin::RenewalWrite(purpose), renewal.offer(), now);
-                Some(Request::Check(path.unwrap_or_else(|| "/".into())))
+                Some(Request::Check(witness.map_or_else(|| "/".into(), |(_, path)| path.clone())))
             }
         }
     }
