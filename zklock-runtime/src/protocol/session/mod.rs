@@ -61,14 +61,6 @@ pub(crate) enum SessionChange {
     LeftToExpire,
 }
 
-/// Whether a session takes new nodes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Service {
-    InUse,
-    /// The session takes no more nodes, and is closed once it has none.
-    Retired,
-}
-
 /// The pause that a server has asked for by throttling a request.
 #[derive(Default)]
 struct Throttle {
@@ -85,7 +77,8 @@ pub(crate) struct Session {
     parking: Parking,
     throttle: Throttle,
     pub(crate) capacity: Capacity,
-    service: Service,
+    /// The session takes no more nodes, and is closed once it has none.
+    is_retired: bool,
     /// The client has been shut down, and its last caller is done.
     is_leaving: bool,
     lease: Arc<Lease>,
@@ -114,7 +107,7 @@ impl Session {
             parking: Parking::default(),
             throttle: Throttle::default(),
             capacity: Capacity::default(),
-            service: Service::InUse,
+            is_retired: false,
             is_leaving: false,
             lease: Arc::default(),
             nodes_in_use: BTreeMap::new(),
@@ -190,8 +183,8 @@ impl Session {
     }
 
     pub(crate) fn retire(&mut self) {
-        if self.service == Service::InUse {
-            self.service = Service::Retired;
+        if !self.is_retired {
+            self.is_retired = true;
             self.changes.push_back(SessionChange::Retired);
         }
     }

@@ -1,7 +1,7 @@
 //! A client's sessions: one as a rule, more when their nodes do not fit into one.
 
 use super::connection::ConnectionPhase;
-use super::{ConnectionState, Reservation, Service, Session};
+use super::{ConnectionState, Reservation, Session};
 use crate::config::Tuning;
 use crate::messages::{Command, SessionId};
 use crate::time::Moment;
@@ -64,7 +64,7 @@ impl Pool {
 
     /// Gives a session that `suits`, and dials it if need be. A connected session is preferred.
     fn open(&mut self, suits: impl Fn(&Session) -> bool, now: Moment) -> Option<(SessionId, &mut Session)> {
-        let in_use = || self.iter().filter(|(_, session)| session.service == Service::InUse);
+        let in_use = || self.iter().filter(|(_, session)| !session.is_retired);
         let id = match in_use().filter(|(_, session)| suits(session)).min_by_key(|(_, session)| !session.is_ready()) {
             Some((id, _)) => id,
             None if in_use().count() < self.tuning.max_sessions => {
@@ -100,7 +100,7 @@ impl Pool {
                 session.close();
                 commands.push((id, Command::Close));
             } else {
-                has_another |= session.service == Service::InUse && session.is_ready();
+                has_another |= !session.is_retired && session.is_ready();
                 session.take_commands(now, many_queues, &mut |command| commands.push((id, command)));
             }
         }
@@ -138,13 +138,13 @@ impl Session {
 
     /// Whether the session is unused, and will not be used again.
     fn is_done(&self, shutting_down: bool) -> bool {
-        self.is_unused() && (shutting_down || self.service == Service::Retired)
+        self.is_unused() && (shutting_down || self.is_retired)
     }
 
     fn close(&mut self) {
         debug_assert!(self.nodes_in_use.is_empty(), "a session was closed under a holder or a waiter");
         self.connection.close();
         self.renewal = None;
-        self.service = Service::Retired;
+        self.is_retired = true;
     }
 }
