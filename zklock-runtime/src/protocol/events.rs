@@ -73,8 +73,8 @@ impl Protocol {
         let Some(session) = cx.sessions.get(id) else { return };
         let was_ready = session.is_ready();
         let suspects = session.on_down(cause, cx.now);
-        let reason = session.trouble(cx.now).unwrap_or_default().to_owned();
-        let hang_up = session.has_hung_up_for_too_long(cx.now).then(|| unreachable(&reason));
+        let reason = session.connection.trouble(cx.now).unwrap_or_default().to_owned();
+        let hang_up = session.connection.has_hung_up_for_too_long(cx.now).then(|| unreachable(&reason));
         cx.effects.log(Note::NoConnection { session: id, reason });
         if !was_ready {
             return;
@@ -126,7 +126,7 @@ impl Protocol {
         if let Some(session) = cx.sessions.get(id)
             && !session.has_lease_to_save(cx.now)
         {
-            session.rest();
+            session.connection.rest();
             self.end_session(id);
         }
     }

@@ -291,7 +291,7 @@ impl Protocol {
     pub(crate) fn cancel_query(&mut self, id: QueryId) -> LockError {
         let (_, queries, mut cx) = self.parts();
         queries.cancel(id, &mut cx);
-        let trouble = self.sessions.iter().find_map(|(_, session)| session.trouble(self.now));
+        let trouble = self.sessions.iter().find_map(|(_, session)| session.connection.trouble(self.now));
         unreachable(trouble.unwrap_or("no answer within `connect_timeout`"))
     }
 

@@ -74,7 +74,8 @@ impl Queue {
     /// Refuses the backlog's callers that have no deadline and have been without a server for `connect_timeout`.
     pub(super) fn refuse_overdue_backlog(&mut self, cx: &mut Context<'_>) {
         while let Some(caller) = self.backlog.first_unlimited() {
-            let any_down = || cx.sessions.iter().find(|(_, session)| session.outage().is_some()).map(|(id, _)| id);
+            let any_down =
+                || cx.sessions.iter().find(|(_, session)| session.connection.outage().is_some()).map(|(id, _)| id);
             let Some(session) = self.session_of_backlog().or_else(any_down) else { return };
             let Some(refusal) = self.outage_refusal(caller, session, cx) else { return };
             self.backlog.remove(caller.id);
@@ -90,12 +91,12 @@ impl Queue {
         cx: &mut Context<'_>,
     ) -> Option<Refusal> {
         let session = cx.sessions.get(session).filter(|_| caller.terms.patience == Patience::Unlimited)?;
-        let due = session.outage()?.max(caller.since) + cx.settings.tuning.connect_timeout;
+        let due = session.connection.outage()?.max(caller.since) + cx.settings.tuning.connect_timeout;
         if cx.now < due {
             self.due = self.due.min(due);
             return None;
         }
-        Some(Refusal::Failed(unreachable(session.trouble(cx.now).unwrap_or_default())))
+        Some(Refusal::Failed(unreachable(session.connection.trouble(cx.now).unwrap_or_default())))
     }
 
     /// The number of a caller's node. One in the backlog will come after every node that there is now.
@@ -110,7 +111,7 @@ impl Queue {
     pub(in crate::protocol) fn explain(&self, claim: ClaimId, cx: &mut Context<'_>) -> Refusal {
         let node = self.nodes.of_claim(claim);
         let session = node.map(|node| node.session).or_else(|| self.session_of_backlog());
-        if let Some(trouble) = session.and_then(|id| cx.sessions.get(id)?.trouble(cx.now)) {
+        if let Some(trouble) = session.and_then(|id| cx.sessions.get(id)?.connection.trouble(cx.now)) {
             return Refusal::Failed(unreachable(trouble));
         }
         let caller = node.and_then(|node| node.state.caller()).or_else(|| self.backlog.get(claim));

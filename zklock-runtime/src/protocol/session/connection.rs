@@ -93,7 +93,7 @@ struct HangUps {
     count: u32,
 }
 
-pub(super) struct Connection {
+pub(crate) struct Connection {
     tuning: Tuning,
     phase: ConnectionPhase,
     registration: Registration,
@@ -138,18 +138,19 @@ impl Connection {
         self.timing
     }
 
-    pub(super) fn outage(&self) -> Option<Moment> {
+    /// When the current outage began.
+    pub(crate) fn outage(&self) -> Option<Moment> {
         self.outage
     }
 
     /// Why requests are not getting through, if they are not.
-    pub(super) fn trouble(&self, now: Moment) -> Option<&str> {
+    pub(crate) fn trouble(&self, now: Moment) -> Option<&str> {
         let keeps_breaking = self.is_young(now) && self.hang_ups.is_some_and(|run| run.count > 1);
         (!self.is_ready() || keeps_breaking).then_some(&self.trouble)
     }
 
     /// Whether the server has been hanging up on our requests for all of `connect_timeout`.
-    pub(super) fn has_hung_up_for_too_long(&self, now: Moment) -> bool {
+    pub(crate) fn has_hung_up_for_too_long(&self, now: Moment) -> bool {
         self.hang_ups
             .is_some_and(|run| run.count >= HANG_UPS_IN_A_ROW && now >= run.since + self.tuning.connect_timeout)
     }
@@ -256,7 +257,7 @@ impl Connection {
     }
 
     /// Stops dialling until the next [`Self::open`].
-    pub(super) fn rest(&mut self) {
+    pub(crate) fn rest(&mut self) {
         self.phase = ConnectionPhase::Idle;
         self.failed_dials = 0;
     }

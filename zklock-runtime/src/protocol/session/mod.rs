@@ -69,7 +69,7 @@ struct Throttle {
 }
 
 pub(crate) struct Session {
-    connection: Connection,
+    pub(crate) connection: Connection,
     /// The session has a renewal while it is connected to a backend whose sessions expire.
     renewal: Option<Renewal>,
     pipeline: Pipeline,
@@ -132,20 +132,6 @@ impl Session {
 
     pub(crate) fn window_size(&self) -> usize {
         self.pipeline.window.size()
-    }
-
-    /// When the current outage began.
-    pub(crate) fn outage(&self) -> Option<Moment> {
-        self.connection.outage()
-    }
-
-    /// Why requests are not getting through, if they are not.
-    pub(crate) fn trouble(&self, now: Moment) -> Option<&str> {
-        self.connection.trouble(now)
-    }
-
-    pub(crate) fn has_hung_up_for_too_long(&self, now: Moment) -> bool {
-        self.connection.has_hung_up_for_too_long(now)
     }
 
     /// Whether the session's released nodes are left to the server's timer, because nobody is going to dial for them.
@@ -314,11 +300,6 @@ impl Session {
     pub(crate) fn end(&mut self) {
         self.connection.end_session();
         self.lease.set_end(Moment::default());
-    }
-
-    /// Stops dialling until somebody has a use for the session again.
-    pub(crate) fn rest(&mut self) {
-        self.connection.rest();
     }
 }
 
