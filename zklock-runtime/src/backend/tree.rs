@@ -17,6 +17,7 @@ struct Znode {
     child_watches: Vec<(Owner, WatchId)>,
 }
 
+#[derive(Default)]
 pub(crate) struct Tree {
     nodes: BTreeMap<Arc<str>, Znode>,
     watched: BTreeMap<(Owner, WatchId), Arc<str>>,
@@ -34,13 +35,7 @@ impl Tree {
     }
 
     pub(crate) fn starting_at(zxid: i64) -> Self {
-        let mut tree = Self {
-            nodes: BTreeMap::new(),
-            watched: BTreeMap::new(),
-            awaited: BTreeMap::new(),
-            zxid,
-            fired: Vec::new(),
-        };
+        let mut tree = Self { zxid, ..Self::default() };
         tree.insert("/".into(), &[], 0);
         tree
     }

@@ -67,6 +67,7 @@ struct Idle {
     epoch: u64,
 }
 
+#[derive(Default)]
 pub(super) struct Directories {
     /// The chroot and namespace, which are made if missing and never removed.
     root: String,
@@ -88,18 +89,7 @@ pub(super) struct Directories {
 
 impl Directories {
     pub(super) fn new(root: String, linger: Duration) -> Self {
-        Self {
-            root,
-            linger,
-            known: BTreeMap::new(),
-            idle: BTreeMap::new(),
-            to_delete: VecDeque::new(),
-            to_delete_singly: VecDeque::new(),
-            bytes_in_flight: BTreeMap::new(),
-            last_epoch: 0,
-            forecast: Forecast::default(),
-            next_warning: Moment::default(),
-        }
+        Self { root, linger, ..Self::default() }
     }
 
     #[cfg(test)]

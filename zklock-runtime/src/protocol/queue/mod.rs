@@ -87,6 +87,7 @@ enum SendOutcome {
     Parked,
 }
 
+#[derive(Default)]
 pub(super) struct Queue {
     id: QueueId,
     dir: Arc<str>,
@@ -107,20 +108,7 @@ pub(super) struct Queue {
 
 impl Queue {
     pub(super) fn new(id: QueueId, dir: Arc<str>) -> Self {
-        Self {
-            id,
-            nodes: Nodes::new(dir.clone()),
-            dir,
-            backlog: Backlog::default(),
-            identities: Identities::default(),
-            give_ups: GiveUps::default(),
-            views: DirectoryViews::default(),
-            rollover: None,
-            to_notify: ClaimsByKind::default(),
-            newest_claim: 0,
-            contended: 0,
-            due: Moment::NEVER,
-        }
+        Self { id, nodes: Nodes::new(dir.clone()), dir, due: Moment::NEVER, ..Self::default() }
     }
 
     pub(super) fn dir(&self) -> &str {

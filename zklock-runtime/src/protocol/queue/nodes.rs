@@ -12,6 +12,7 @@ use crate::protocol::session::Reservation;
 use crate::protocol::{ClaimId, Effect, NodeId, Note};
 use crate::time::Moment;
 
+#[derive(Default)]
 pub(super) struct Nodes {
     dir: Arc<str>,
     /// The nodes, oldest first, which is also the order of their ids.
@@ -80,14 +81,7 @@ impl NodeIndex {
 
 impl Nodes {
     pub(super) fn new(dir: Arc<str>) -> Self {
-        Self {
-            dir,
-            all: VecDeque::with_capacity(1),
-            last_id: 0,
-            index: NodeIndex::default(),
-            pending: BTreeSet::new(),
-            deferred: BTreeSet::new(),
-        }
+        Self { dir, all: VecDeque::with_capacity(1), ..Self::default() }
     }
 
     pub(super) fn is_empty(&self) -> bool {

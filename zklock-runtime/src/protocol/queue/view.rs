@@ -34,6 +34,7 @@ pub(super) struct NeededRequests {
     pub(super) identities: Vec<Contender>,
 }
 
+#[derive(Default)]
 pub(super) struct DirectoryView {
     pub(super) session: SessionId,
     pub(super) contenders: Contenders,
@@ -61,22 +62,7 @@ pub(super) struct DirectoryView {
 
 impl DirectoryView {
     pub(super) fn new(session: SessionId, now: Moment) -> Self {
-        Self {
-            session,
-            contenders: Contenders::default(),
-            needs: NeededRequests::default(),
-            has_leases: false,
-            other_layouts: Vec::new(),
-            must_list: false,
-            listed_at: now,
-            holders_read_at: now,
-            listings_in_flight: 0,
-            names: 0,
-            watches: Vec::new(),
-            directory_watch: None,
-            identities: Vec::new(),
-            unwatchable: None,
-        }
+        Self { session, listed_at: now, holders_read_at: now, ..Self::default() }
     }
 
     /// What our nodes of this layout know of the other.
