@@ -133,9 +133,6 @@ impl Write for Encoder<'_> {
 }
 
 fn push_encoded(path: &mut String, text: &str, keep_slashes: bool) {
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && (byte != b'/' || keep_slashes)) {
-        return path.push_str(text);
-    }
     for c in text.chars() {
         if server_refuses(c) || (c == '/' && !keep_slashes) {
             for byte in c.encode_utf8(&mut [0; 4]).bytes() {

@@ -156,9 +156,6 @@ impl Ephemerals {
 
     /// Sends the next request of each node that has one, as far as its session accepts requests.
     pub(super) fn advance(&mut self, cx: &mut Context<'_>) {
-        if self.due.is_empty() {
-            return;
-        }
         for (session_id, session) in cx.sessions.iter_mut().filter(|(_, session)| session.accepts_requests(cx.now)) {
             while self.in_flight.len() < MAX_IN_FLIGHT
                 && let Some(&(_, id)) = self.due.range((session_id, 0)..(session_id + 1, 0)).next()

@@ -154,9 +154,6 @@ impl Queries {
 
     /// Sends as many queries as the sessions accept.
     pub(super) fn advance(&mut self, cx: &mut Context<'_>) {
-        if self.traffic.is_empty() {
-            return;
-        }
         let mut orphans = Vec::new();
         self.traffic.retain(|&class, traffic| {
             while !traffic.unsent.is_empty() && traffic.in_flight.len() < class.max_in_flight() {

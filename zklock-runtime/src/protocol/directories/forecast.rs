@@ -70,7 +70,7 @@ impl Forecast {
     /// Whether a write in `dir` may share a multi, which its failure would roll back.
     pub(in crate::protocol) fn batching(&self, dir: &str, now: Moment) -> Batching {
         let is_suspect = |dir| self.suspects.get(dir).is_some_and(|until| now < *until);
-        let goes_alone = now < self.all_suspect_until || (!self.suspects.is_empty() && ancestry(dir).any(is_suspect));
+        let goes_alone = now < self.all_suspect_until || ancestry(dir).any(is_suspect);
         if goes_alone { Batching::Alone } else { Batching::Batchable }
     }
 }
