@@ -120,7 +120,7 @@ impl Queue {
     }
 
     pub(super) fn has_pending_release(&self) -> bool {
-        self.nodes.releasing() > 0
+        self.nodes.iter().any(|node| matches!(node.state, NodeState::Releasing(..)))
     }
 
     /// Takes every step that has become possible. Gives the moment at which there will be more to do.

@@ -33,7 +33,6 @@ struct NodeIndex {
     holders: usize,
     /// How many of the holders are readers.
     readers: usize,
-    releasing: usize,
     /// How many of the releasing nodes were never granted.
     abandoned: usize,
 }
@@ -68,13 +67,10 @@ impl NodeIndex {
                     change(&mut self.readers);
                 }
             }
-            NodeState::Releasing(..) => {
-                change(&mut self.releasing);
-                if node.reservation.as_ref().is_some_and(Reservation::is_abandoned) {
-                    change(&mut self.abandoned);
-                }
+            NodeState::Releasing(..) if node.reservation.as_ref().is_some_and(Reservation::is_abandoned) => {
+                change(&mut self.abandoned)
             }
-            NodeState::Creating(..) | NodeState::Waiting(..) | NodeState::Lost(..) => {}
+            NodeState::Creating(..) | NodeState::Waiting(..) | NodeState::Lost(..) | NodeState::Releasing(..) => {}
         }
     }
 }
@@ -141,10 +137,6 @@ impl Nodes {
     /// How many of the holders count against a newcomer of this kind.
     pub(super) fn holders_against(&self, kind: Kind) -> usize {
         self.index.holders - if kind == Kind::Read { self.index.readers } else { 0 }
-    }
-
-    pub(super) fn releasing(&self) -> usize {
-        self.index.releasing
     }
 
     /// How many nodes are being released without ever having been granted.
