@@ -16,7 +16,7 @@ use std::sync::{Arc, OnceLock};
 use super::context::{Context, EphemeralStep, Purpose};
 use super::directories::Directories;
 use super::effects::Note;
-use super::session::{Batching, Operation, Reservation};
+use super::session::{Batching, Operation, Reservation, Room};
 use super::{EphemeralId, Protocol};
 use crate::error::{ErrorKind, LockError};
 use crate::messages::{Fault, NewNode, Reply, Request, Response, SessionId};
@@ -83,7 +83,7 @@ impl Protocol {
             return None;
         }
         let (ephemerals, cx) = self.ephemerals();
-        let (session, reservation) = cx.sessions.reserve_spare(&dir, cx.now)?;
+        let (session, reservation) = cx.sessions.reserve(Room::Spare, &dir, cx.now)?;
         cx.directories.enter(&dir);
         ephemerals.last_id += 1;
         let (id, status) = (ephemerals.last_id, Arc::<EphemeralStatus>::default());

@@ -10,6 +10,7 @@ use crate::config::Settings;
 use crate::error::{ErrorKind, LockError};
 use crate::names::{Kind, identity_with_function};
 use crate::protocol::context::Context;
+use crate::protocol::session::Room;
 use crate::protocol::{ClaimId, Effect, Ending, NodeId, Refusal};
 use crate::time::Moment;
 
@@ -47,7 +48,7 @@ impl Queue {
             let reserved = if self.nodes.claimed() >= MAX_NODES {
                 Err("this process has 4,096 nodes on the path already; admit fewer callers at once")
             } else {
-                (cx.sessions.reserve(&self.dir, cx.now)).ok_or(
+                (cx.sessions.reserve(Room::Locks, &self.dir, cx.now)).ok_or(
                     "this client's sessions have no room for another lock; raise `max_sessions`, or hold fewer at once",
                 )
             };

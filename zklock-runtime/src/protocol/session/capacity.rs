@@ -11,12 +11,19 @@ const NAME_BYTES: usize = 64;
 /// server answers would otherwise pile them up.
 const MAX_ABANDONED: usize = 64;
 
+/// The two parts of a session's capacity.
+#[derive(Clone, Copy)]
+pub(crate) enum Room {
+    Locks,
+    Spare,
+}
+
 /// The capacity that one node takes, from before its creation until its deletion is confirmed.
 pub(crate) struct Reservation {
     bytes: usize,
     /// The node was asked for, but its caller left before the grant.
     abandoned: bool,
-    is_spare: bool,
+    room: Room,
 }
 
 impl Reservation {
@@ -27,40 +34,33 @@ impl Reservation {
 
 #[derive(Default)]
 pub(crate) struct Capacity {
-    bytes: usize,
-    spare_bytes: usize,
+    /// The bytes that are taken in each [`Room`].
+    bytes: [usize; 2],
     abandoned: usize,
 }
 
 impl Capacity {
     pub(super) fn is_empty(&self) -> bool {
-        self.bytes == 0 && self.spare_bytes == 0
+        self.bytes == [0, 0]
     }
 
-    pub(super) fn fits(&self, dir: &str) -> bool {
-        self.bytes + dir.len() + NAME_BYTES <= LOCK_BYTES
+    pub(super) fn fits(&self, room: Room, dir: &str) -> bool {
+        let limit = match room {
+            Room::Locks => LOCK_BYTES,
+            Room::Spare => SPARE_BYTES,
+        };
+        self.bytes[room as usize] + dir.len() + NAME_BYTES <= limit
     }
 
     pub(super) fn has_too_many_abandoned(&self) -> bool {
         self.abandoned >= MAX_ABANDONED
     }
 
-    pub(super) fn reserve(&mut self, dir: &str) -> Reservation {
-        debug_assert!(self.fits(dir));
+    pub(super) fn reserve(&mut self, room: Room, dir: &str) -> Reservation {
+        debug_assert!(self.fits(room, dir));
         let bytes = dir.len() + NAME_BYTES;
-        self.bytes += bytes;
-        Reservation { bytes, abandoned: false, is_spare: false }
-    }
-
-    pub(super) fn fits_spare(&self, dir: &str) -> bool {
-        self.spare_bytes + dir.len() + NAME_BYTES <= SPARE_BYTES
-    }
-
-    pub(super) fn reserve_spare(&mut self, dir: &str) -> Reservation {
-        debug_assert!(self.fits_spare(dir));
-        let bytes = dir.len() + NAME_BYTES;
-        self.spare_bytes += bytes;
-        Reservation { bytes, abandoned: false, is_spare: true }
+        self.bytes[room as usize] += bytes;
+        Reservation { bytes, abandoned: false, room }
     }
 
     pub(crate) fn abandon(&mut self, reservation: &mut Reservation) {
@@ -70,8 +70,7 @@ impl Capacity {
     }
 
     pub(crate) fn free(&mut self, reservation: Reservation) {
-        let taken = if reservation.is_spare { &mut self.spare_bytes } else { &mut self.bytes };
-        *taken -= reservation.bytes;
+        self.bytes[reservation.room as usize] -= reservation.bytes;
         self.abandoned -= usize::from(reservation.abandoned);
     }
 }

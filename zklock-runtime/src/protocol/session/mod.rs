@@ -31,7 +31,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::capacity::Capacity;
-pub(crate) use self::capacity::Reservation;
+pub(crate) use self::capacity::{Reservation, Room};
 pub(crate) use self::combine::{Batching, Operation};
 pub use self::connection::ConnectionState;
 pub(crate) use self::connection::Disconnect;

@@ -1,7 +1,7 @@
 //! A client's sessions: one as a rule, more when their nodes do not fit into one.
 
 use super::connection::ConnectionPhase;
-use super::{ConnectionState, Reservation, Session};
+use super::{ConnectionState, Reservation, Room, Session};
 use crate::config::Tuning;
 use crate::messages::{Command, SessionId};
 use crate::time::Moment;
@@ -50,16 +50,10 @@ impl Pool {
         self.open(|_| true, now)
     }
 
-    /// Reserves capacity for one node in `dir`, or none if all sessions are full.
-    pub(crate) fn reserve(&mut self, dir: &str, now: Moment) -> Option<(SessionId, Reservation)> {
-        let (id, session) = self.open(|session| session.capacity.fits(dir), now)?;
-        Some((id, session.capacity.reserve(dir)))
-    }
-
-    /// Reserves spare capacity for one plain ephemeral node in `dir`, or none if all sessions have used theirs up.
-    pub(crate) fn reserve_spare(&mut self, dir: &str, now: Moment) -> Option<(SessionId, Reservation)> {
-        let (id, session) = self.open(|session| session.capacity.fits_spare(dir), now)?;
-        Some((id, session.capacity.reserve_spare(dir)))
+    /// Reserves capacity for one node in `dir`, or none if that room is full in all sessions.
+    pub(crate) fn reserve(&mut self, room: Room, dir: &str, now: Moment) -> Option<(SessionId, Reservation)> {
+        let (id, session) = self.open(|session| session.capacity.fits(room, dir), now)?;
+        Some((id, session.capacity.reserve(room, dir)))
     }
 
     /// Gives a session that `suits`, and dials it if need be. A connected session is preferred.
