@@ -9,7 +9,6 @@ mod blocking;
 mod credentials;
 mod dial;
 mod ensemble;
-mod fenced;
 mod handshake;
 #[cfg(feature = "kerberos")]
 mod kerberos;

@@ -19,12 +19,13 @@
 //! | [`give_ups`] | A waiter that is about to give up lets later callers go first |
 //! | [`other_layout`] | A semaphore and another kind of lock on one path wait for each other |
 //! | [`rollover`] | The directory's sequence counter has reached its end |
-//! | [`responses`], [`sessions`] | The server's inputs, for one request and for a whole session |
+//! | [`events`] | The server's inputs, for one request and for a whole session |
 
 mod backlog;
 mod callers;
 mod contenders;
 mod creating;
+mod events;
 mod give_ups;
 mod holding;
 mod listing;
@@ -33,9 +34,7 @@ mod nodes;
 mod other_layout;
 mod refusals;
 mod releasing;
-mod responses;
 mod rollover;
-mod sessions;
 mod view;
 mod waiting;
 
