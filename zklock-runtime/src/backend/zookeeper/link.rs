@@ -64,7 +64,7 @@ impl Link {
             self.pending.pop_front();
             let (response, watcher) = match result {
                 Ok((reply, watcher)) => (Ok(reply), watcher),
-                Err(error) => (Err(fault(error)?), None),
+                Err(error) => (Err(fault(error).map_err(|unknown| format!("the connection broke ({unknown})"))?), None),
             };
             if let Some(watch) = watch {
                 self.keep(watch, watcher);

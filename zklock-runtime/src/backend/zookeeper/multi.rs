@@ -31,7 +31,7 @@ impl Operations {
         match self.commit(requests).await {
             Ok(replies) => Ok(replies.into_iter().map(Ok).collect()),
             Err(Failure::At(failed, error)) => {
-                let fault = fault(error.clone()).map_err(|_| error)?;
+                let fault = fault(error)?;
                 let fault_at = |position| if position == failed { fault.clone() } else { Fault::RolledBack };
                 Ok((0..requests.len()).map(|position| Err(fault_at(position))).collect())
             }
@@ -114,7 +114,7 @@ impl Operations {
         let response = |(request, result)| match (request, result) {
             (&Request::List(..), MultiReadResult::Children { children }) => Ok(Ok(Reply::Children(children))),
             (&Request::Read(..), MultiReadResult::Data { data, stat }) => Ok(Ok(node(data, stat))),
-            (_, MultiReadResult::Error { err }) => Ok(Err(fault(err.clone()).map_err(|_| err)?)),
+            (_, MultiReadResult::Error { err }) => Ok(Err(fault(err)?)),
             _ => Err(zk::Error::MarshallingError),
         };
         requests.iter().zip(results).map(response).collect()

@@ -48,9 +48,7 @@ impl Operations {
                 let (stat, sequence) = client.create(&node.prefix, node.data(&ensemble.identity), &options).await?;
                 return Ok((Reply::Created { sequence: sequence.into_i64(), zxid: Some(stat.czxid) }, None));
             }
-            Request::CreateFirst { .. } => {
-                return Ok((self.write_one(request).await?, None));
-            }
+            Request::CreateFirst { .. } => return Ok((self.write_one(request).await?, None)),
             Request::Fenced { node, path, change } => return Ok((self.fenced(&node, &path, &change).await?, None)),
             Request::WriteAll(requests) => return Ok((Reply::Each(self.write_all(&requests).await?), None)),
             Request::ReadAll(requests) => return Ok((Reply::Each(self.read_all(&requests).await?), None)),
@@ -126,7 +124,7 @@ pub(super) fn node(data: Vec<u8>, stat: zk::Stat) -> Reply {
 }
 
 /// Tells a definite refusal from an unknown outcome, which breaks the link.
-pub(super) fn fault(error: zk::Error) -> Result<Fault, String> {
+pub(super) fn fault(error: zk::Error) -> Result<Fault, zk::Error> {
     let (kind, message) = match error {
         zk::Error::NoNode => return Ok(Fault::NoNode),
         zk::Error::NodeExists => return Ok(Fault::Exists),
@@ -148,7 +146,7 @@ pub(super) fn fault(error: zk::Error) -> Result<Fault, String> {
         zk::Error::UnexpectedErrorCode(EPHEMERAL_ON_LOCAL_SESSION) => {
             (ErrorKind::Config, "the server allows no ephemeral nodes; set its `localSessionsUpgradingEnabled=true`")
         }
-        unknown => return Err(format!("the connection broke ({unknown})")),
+        unknown => return Err(unknown),
     };
     Ok(Fault::Refused(LockError::new(kind, message)))
 }
