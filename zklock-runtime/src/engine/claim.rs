@@ -128,17 +128,13 @@ impl Claim {
 
 /// Keeps a claim in its queue, or keeps its lock. Dropping it starts the release.
 pub(crate) struct Ticket {
-    engine: Arc<Engine>,
+    pub(super) engine: Arc<Engine>,
     /// `None` if the engine could not take the claim, and after the release.
     pub(crate) id: Option<ClaimId>,
     pub(crate) claim: Arc<Claim>,
 }
 
 impl Ticket {
-    pub(super) fn new(engine: Arc<Engine>, id: Option<ClaimId>, claim: Arc<Claim>) -> Self {
-        Self { engine, id, claim }
-    }
-
     /// Releases the claim, but not before `delay_end`. A claim that has been lost counts as cut short.
     pub(crate) fn release(&mut self, ending: Ending, delay_end: Option<Moment>) {
         let Some(id) = self.id.take() else { return };

@@ -235,7 +235,7 @@ impl Engine {
         if let Err(error) = submitted {
             claim.decide(Err(Refusal::Failed(error)));
         }
-        Ticket::new(self.clone(), id, claim)
+        Ticket { engine: self.clone(), id, claim }
     }
 
     /// Releases a claim at `end`, which the protocol's timers see to.

@@ -34,7 +34,7 @@ impl Queue {
     }
 
     pub(in crate::protocol) fn set_identity(&mut self, claim: ClaimId, identity: Arc<str>) {
-        self.identities.insert(claim, identity);
+        self.identities.0.insert(claim, identity);
     }
 
     /// Gives nodes to the first callers of the backlog, up to the limit on waiting nodes.
@@ -104,7 +104,7 @@ impl Queue {
             self.give_ups.record(waiter, cx.now);
         }
         self.leave(claim, ending, cx);
-        self.identities.remove(claim);
+        self.identities.0.remove(&claim);
     }
 
     fn leave(&mut self, claim: ClaimId, ending: Ending, cx: &mut Context<'_>) {
@@ -143,14 +143,6 @@ impl Queue {
 pub(super) struct Identities(BTreeMap<ClaimId, Arc<str>>);
 
 impl Identities {
-    pub(super) fn insert(&mut self, claim: ClaimId, identity: Arc<str>) {
-        self.0.insert(claim, identity);
-    }
-
-    pub(super) fn remove(&mut self, claim: ClaimId) {
-        self.0.remove(&claim);
-    }
-
     /// What a caller's node shows, unless that is just the client's identity.
     pub(super) fn get(&self, caller: QueuedClaim, settings: &Settings) -> Option<Arc<str>> {
         self.0.get(&caller.id).cloned().or_else(|| {

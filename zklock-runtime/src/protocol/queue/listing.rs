@@ -27,7 +27,7 @@ impl Queue {
         cx: &mut Context<'_>,
     ) {
         let (Some(view), Some(session)) = (self.views.get_mut(id), cx.sessions.get(id)) else { return };
-        view.on_listing_response();
+        view.listings_in_flight -= 1;
         if response.is_err() && matches!(step, QueueStep::WatchDirectory) {
             view.forget_directory_watch(session);
         }

@@ -49,7 +49,7 @@ pub(super) struct DirectoryView {
     pub(super) listed_at: Moment,
     /// When an audit last read the holders' nodes in place of a listing.
     pub(super) holders_read_at: Moment,
-    listings_in_flight: usize,
+    pub(super) listings_in_flight: usize,
     /// How many names the last listing had.
     names: usize,
     watches: Vec<(Contender, WatchId)>,
@@ -105,11 +105,6 @@ impl DirectoryView {
     pub(super) fn holder(&self, of: &Contender) -> Option<Holder> {
         let (_, identity) = self.identities.iter().find(|(contender, _)| contender == of)?;
         identity.clone().map(Holder::Other)
-    }
-
-    /// The response to a listing has come, whatever it is.
-    pub(super) fn on_listing_response(&mut self) {
-        self.listings_in_flight -= 1;
     }
 
     pub(super) fn on_listing(&mut self, contenders: Contenders, names: usize, now: Moment) {

@@ -245,7 +245,7 @@ impl Session {
 
     /// Stops listening to a watch that has fired or is about to. Gives its purpose, if it was still wanted.
     pub(crate) fn forget_watch(&mut self, watch: WatchId) -> Option<Purpose> {
-        self.pipeline.forget_watch(watch)
+        self.pipeline.watches.remove(&watch)
     }
 
     /// Stops listening to a watch, and removes it from the server.

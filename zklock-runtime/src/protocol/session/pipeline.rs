@@ -90,7 +90,7 @@ pub(super) struct Pipeline {
     slow_read: SlowRead,
     /// Whether a large response has arrived since the response to a renewal's write.
     pub(super) carries_large_responses: bool,
-    watches: BTreeMap<WatchId, Purpose>,
+    pub(super) watches: BTreeMap<WatchId, Purpose>,
     pub(super) window: Window,
 }
 
@@ -130,12 +130,8 @@ impl Pipeline {
         self.unsent.push(operation);
     }
 
-    pub(super) fn forget_watch(&mut self, watch: WatchId) -> Option<Purpose> {
-        self.watches.remove(&watch)
-    }
-
     pub(super) fn remove_watch(&mut self, watch: WatchId) {
-        if self.forget_watch(watch).is_some() {
+        if self.watches.remove(&watch).is_some() {
             self.unwanted_watches.push(watch);
         }
     }
@@ -245,7 +241,7 @@ impl Pipeline {
         for (SentOperation { purpose, watch, .. }, response) in purposes.into_iter().zip(responses) {
             // A request that fails sets no watch.
             if let (Some(watch), Err(_)) = (watch, &response) {
-                self.forget_watch(watch);
+                self.watches.remove(&watch);
             }
             distributed.push((purpose, response));
         }
