@@ -366,7 +366,7 @@ impl Attempt {
             kind,
             patience,
             batched: self.options.batched,
-            nested: self.context.has_begun_work(),
+            has_begun_work: self.context.has_begun_work(),
             reports_wait: patience != Patience::Try && (self.wanted.len() > 1 || is_gate),
             is_gate,
             function: self.options.function,

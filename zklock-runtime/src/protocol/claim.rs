@@ -17,8 +17,8 @@ pub(crate) struct Terms {
     pub(crate) patience: Patience,
     /// Whether the claim may take over the node of the batched claim before it.
     pub(crate) batched: bool,
-    /// Whether a running body needs the claim. A shutdown then lets it through.
-    pub(crate) nested: bool,
+    /// Whether the claim is made within work that has begun, such as a running body. A shutdown then lets it through.
+    pub(crate) has_begun_work: bool,
     /// Whether the caller is told when the claim has somebody in its way.
     pub(crate) reports_wait: bool,
     /// Whether the claim is for a semaphore's gate, which is no lock on the gate's own path.
@@ -31,8 +31,8 @@ impl Terms {
     /// The terms of a call that has no options and no timeout.
     #[cfg(test)]
     pub(crate) fn plain(kind: Kind) -> Self {
-        let (batched, nested, reports_wait, is_gate, function) = Default::default();
-        Self { kind, patience: Patience::Unlimited, batched, nested, reports_wait, is_gate, function }
+        let (batched, has_begun_work, reports_wait, is_gate, function) = Default::default();
+        Self { kind, patience: Patience::Unlimited, batched, has_begun_work, reports_wait, is_gate, function }
     }
 
     /// Where this claim's node in `dir` lies, as seen from its lock's path. `None` if the node stands for no lock.

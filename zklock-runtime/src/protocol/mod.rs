@@ -75,7 +75,7 @@ pub(crate) struct Protocol {
     /// The error that new calls get.
     error_for_new_calls: Option<LockError>,
     is_exiting: bool,
-    /// Whether nested claims still pass a shutdown after its last session has closed.
+    /// Whether the claims of work that has begun still pass a shutdown after its last session has closed.
     may_reopen: bool,
 }
 
@@ -127,7 +127,8 @@ impl Protocol {
         self.last_claim += 1;
         self.open_claims += 1;
         let caller = QueuedClaim::new(self.last_claim, terms, self.now);
-        let passes_shutdown = terms.nested && self.is_shutting_down() && !self.is_finished() && !self.is_exiting;
+        let passes_shutdown =
+            terms.has_begun_work && self.is_shutting_down() && !self.is_finished() && !self.is_exiting;
         if let Some(error) = self.error_for_new_calls.as_ref().filter(|_| !passes_shutdown) {
             self.effects.push(Effect::Refused(caller.id, Refusal::Failed(error.clone())));
             return caller.id;
@@ -194,7 +195,9 @@ impl Protocol {
         let (queues, queries, mut cx) = self.parts();
         queries.fail_all(&error, &mut cx);
         let refusal = Refusal::Failed(error);
-        queues.change_all(|queue| queue.refuse(|caller, _| !(shutting_down && caller.terms.nested), &refusal, &mut cx));
+        queues.change_all(|queue| {
+            queue.refuse(|caller, _| !(shutting_down && caller.terms.has_begun_work), &refusal, &mut cx)
+        });
         if shutting_down {
             cx.directories.stop_lingering();
         }
