@@ -16,7 +16,7 @@ use std::sync::{Arc, OnceLock};
 use super::context::{Context, EphemeralStep, Purpose};
 use super::directories::Directories;
 use super::effects::Note;
-use super::session::{Batching, Operation, Reservation, Room};
+use super::session::{Grouping, Operation, Reservation, Room};
 use super::{EphemeralId, Protocol};
 use crate::error::{ErrorKind, LockError};
 use crate::messages::{Fault, NewNode, Reply, Request, Response, SessionId};
@@ -165,7 +165,7 @@ impl Ephemerals {
                 // These requests may well be refused, and must not roll a lock's requests back.
                 let send = |request, step| {
                     let operation = Operation::new(request, Purpose::Ephemeral(id, step));
-                    session.send(Operation { batching: Batching::Alone, ..operation }, cx.now);
+                    session.send(Operation { grouping: Grouping::Alone, ..operation }, cx.now);
                 };
                 node.send_next_request(cx.directories, send);
                 self.in_flight.insert(id);

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use super::context::{Context, Purpose};
 use super::effects::Effect;
-use super::session::{Batching, Operation, Session};
+use super::session::{Grouping, Operation, Session};
 use super::{Protocol, QueryId, unreachable};
 use crate::error::{ErrorKind, LockError};
 use crate::messages::{Fault, Request, Response, SessionId, WatchId};
@@ -176,8 +176,8 @@ impl Queries {
                 open.stage = QueryStage::InFlight(session_id, request.watch());
                 traffic.in_flight.insert(id, session_id);
                 // A query's write may well be refused, and must not roll a lock's requests back.
-                let batching = if request.is_write() { Batching::Alone } else { Batching::Batchable };
-                session.send(Operation { batching, ..Operation::new(request, Purpose::Query(id)) }, cx.now);
+                let grouping = if request.is_write() { Grouping::Alone } else { Grouping::Combinable };
+                session.send(Operation { grouping, ..Operation::new(request, Purpose::Query(id)) }, cx.now);
             }
             !(traffic.unsent.is_empty() && traffic.in_flight.is_empty())
         });

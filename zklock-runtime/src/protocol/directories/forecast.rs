@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ancestry;
-use crate::protocol::session::Batching;
+use crate::protocol::session::Grouping;
 use crate::time::Moment;
 
 /// After this many new keys in a row, the next one is expected to be new as well.
@@ -68,9 +68,9 @@ impl Forecast {
     }
 
     /// Whether a write in `dir` may share a multi, which its failure would roll back.
-    pub(in crate::protocol) fn batching(&self, dir: &str, now: Moment) -> Batching {
+    pub(in crate::protocol) fn grouping(&self, dir: &str, now: Moment) -> Grouping {
         let is_suspect = |dir| self.suspects.get(dir).is_some_and(|until| now < *until);
         let goes_alone = now < self.all_suspect_until || ancestry(dir).any(is_suspect);
-        if goes_alone { Batching::Alone } else { Batching::Batchable }
+        if goes_alone { Grouping::Alone } else { Grouping::Combinable }
     }
 }

@@ -17,7 +17,7 @@ use super::{Directories, Idle, LastUse, Presence};
 use crate::messages::{DIR_MARK, Fault, NodeData, Reply, Request, Response, SessionId};
 use crate::names::path;
 use crate::protocol::context::Purpose;
-use crate::protocol::session::{Batching, Operation, Session, trim};
+use crate::protocol::session::{Grouping, Operation, Session, trim};
 use crate::time::Moment;
 
 /// With more idle directories than this, the oldest are removed before their time.
@@ -102,17 +102,17 @@ impl Directories {
                 break;
             }
             for step in steps {
-                let (request, batching) = match &step {
-                    SweepStep::Read(idle) => (Request::Read(idle.dir.clone(), None), Batching::Batchable),
+                let (request, grouping) = match &step {
+                    SweepStep::Read(idle) => (Request::Read(idle.dir.clone(), None), Grouping::Combinable),
                     SweepStep::Delete(batch) => match &batch[..] {
-                        [only] => (Request::Delete(only.dir.clone()), Batching::Alone),
-                        _ => (Request::DeleteAll(batch.iter().map(|idle| idle.dir.clone()).collect()), Batching::Alone),
+                        [only] => (Request::Delete(only.dir.clone()), Grouping::Alone),
+                        _ => (Request::DeleteAll(batch.iter().map(|idle| idle.dir.clone()).collect()), Grouping::Alone),
                     },
                 };
                 let bytes = request.estimated_bytes();
                 *self.bytes_in_flight.entry(id).or_default() += bytes;
                 session.send(
-                    Operation { batching, ..Operation::new(request, Purpose::Sweep(Sweep { step, bytes, sent: now })) },
+                    Operation { grouping, ..Operation::new(request, Purpose::Sweep(Sweep { step, bytes, sent: now })) },
                     now,
                 );
             }

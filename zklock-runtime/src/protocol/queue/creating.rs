@@ -9,7 +9,7 @@ use crate::error::{ErrorKind, LockError};
 use crate::messages::{Fault, NewNode, Reply, Request, Response, SessionId};
 use crate::names::{Contender, Layout, is_usable, path};
 use crate::protocol::context::Context;
-use crate::protocol::session::{Batching, Operation, Work};
+use crate::protocol::session::{Grouping, Operation, Work};
 use crate::protocol::{NodeId, Refusal};
 
 impl Queue {
@@ -34,16 +34,16 @@ impl Queue {
             Some(layout) => view.other_layout(layout).follows_creates = true,
             None => {}
         }
-        let (missing, batching) = match strategy {
+        let (missing, grouping) = match strategy {
             CreateStrategy::Optimistic => {
-                (cx.directories.make_missing(&self.dir), cx.directories.forecast.batching(&self.dir, cx.now))
+                (cx.directories.make_missing(&self.dir), cx.directories.forecast.grouping(&self.dir, cx.now))
             }
-            CreateStrategy::Alone => (cx.directories.make_missing(&self.dir), Batching::Alone),
-            CreateStrategy::Rebuild => (cx.directories.make_all(&self.dir), Batching::Alone),
+            CreateStrategy::Alone => (cx.directories.make_missing(&self.dir), Grouping::Alone),
+            CreateStrategy::Rebuild => (cx.directories.make_all(&self.dir), Grouping::Alone),
         };
         // A stream of new keys needs one operation each instead of three, at a second round trip for a wrong guess.
         let is_likely_new =
-            missing.len() == 1 && batching == Batching::Batchable && cx.directories.forecast.expects_new_key();
+            missing.len() == 1 && grouping == Grouping::Combinable && cx.directories.forecast.expects_new_key();
         if is_likely_new {
             let request = Request::CreateFirst { dir: self.dir.clone(), node: new_node };
             session.send(operation(self.id, request, QueueStep::CreateFirst(id)), cx.now);
@@ -53,7 +53,7 @@ impl Queue {
             session.send(operation(self.id, request, QueueStep::MakeDir(id, dir)), cx.now);
         }
         session.send(
-            Operation { batching, ..operation(self.id, Request::Create(new_node), QueueStep::Create(id)) },
+            Operation { grouping, ..operation(self.id, Request::Create(new_node), QueueStep::Create(id)) },
             cx.now,
         );
         // The node's number may make the listing needless. That is worth a possible second round trip if the listing
@@ -199,7 +199,7 @@ impl Queue {
         self.nodes.transition(id, cx, |state| match state {
             NodeState::Creating(caller, _) => NodeState::Waiting(caller, Placement::new(contender, token)),
             NodeState::Releasing(to_tell, _) => {
-                NodeState::Releasing(to_tell, Deletion::Unsent(contender, Batching::Batchable))
+                NodeState::Releasing(to_tell, Deletion::Unsent(contender, Grouping::Combinable))
             }
             other => other,
         });

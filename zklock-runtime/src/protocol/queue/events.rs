@@ -6,7 +6,7 @@ use super::{Queue, QueueStep};
 use crate::error::LockError;
 use crate::messages::{Fault, Response, SessionId};
 use crate::protocol::context::Context;
-use crate::protocol::session::Batching;
+use crate::protocol::session::Grouping;
 use crate::protocol::{Effect, Loss, Refusal};
 
 impl Queue {
@@ -90,7 +90,7 @@ impl Queue {
                 Some(NodeState::Releasing(_, deletion)) => match deletion {
                     Deletion::AwaitingCreate => *deletion = Deletion::AwaitingListing,
                     // The node may be gone already, and a delete that fails would roll its neighbours back.
-                    Deletion::Sent(contender) => *deletion = Deletion::Unsent(contender.clone(), Batching::Alone),
+                    Deletion::Sent(contender) => *deletion = Deletion::Unsent(contender.clone(), Grouping::Alone),
                     Deletion::AwaitingListing | Deletion::Unsent(..) | Deletion::Refused(..) => {}
                 },
                 _ => {}

@@ -14,7 +14,7 @@ use super::QueuedClaim;
 use crate::error::LockError;
 use crate::messages::{SessionId, WatchId};
 use crate::names::Contender;
-use crate::protocol::session::{Batching, Reservation};
+use crate::protocol::session::{Grouping, Reservation};
 use crate::protocol::{ClaimId, NodeId};
 use crate::time::Moment;
 
@@ -132,7 +132,7 @@ pub(super) enum Deletion {
     AwaitingCreate,
     /// The create's reply was lost. The next listing tells whether there is anything to delete.
     AwaitingListing,
-    Unsent(Contender, Batching),
+    Unsent(Contender, Grouping),
     Sent(Contender),
     /// An ACL forbids the delete. It is sent again from this moment on, until the node's retired session closes.
     Refused(Contender, Moment),

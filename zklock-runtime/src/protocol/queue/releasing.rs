@@ -8,7 +8,7 @@ use crate::error::LockError;
 use crate::messages::{Fault, Request, Response};
 use crate::names::path;
 use crate::protocol::context::Context;
-use crate::protocol::session::{Batching, Operation, Work};
+use crate::protocol::session::{Grouping, Operation, Work};
 use crate::protocol::{ClaimId, Effect, NodeId, Note, Refusal};
 
 /// How long to wait before asking again for a delete that was refused.
@@ -54,10 +54,10 @@ impl Queue {
             NodeState::Creating(_, Creation::Sent(_)) => Deletion::AwaitingCreate,
             NodeState::Creating(_, Creation::ReplyLost) => Deletion::AwaitingListing,
             NodeState::Waiting(_, placement) | NodeState::Held(_, placement) => {
-                Deletion::Unsent(placement.contender.clone(), Batching::Batchable)
+                Deletion::Unsent(placement.contender.clone(), Grouping::Combinable)
             }
             // The node is probably gone, and a delete that fails would roll its neighbours back.
-            NodeState::Lost(_, contender) => Deletion::Unsent(contender.clone(), Batching::Alone),
+            NodeState::Lost(_, contender) => Deletion::Unsent(contender.clone(), Grouping::Alone),
             NodeState::Releasing(..) => return,
         };
         if let Deletion::Unsent(contender, _) = &deletion {
@@ -88,20 +88,20 @@ impl Queue {
         else {
             return SendOutcome::Done;
         };
-        let (contender, batching) = match deletion {
-            Deletion::Unsent(contender, Batching::Batchable) => {
-                (contender, cx.directories.forecast.batching(&self.dir, cx.now))
+        let (contender, grouping) = match deletion {
+            Deletion::Unsent(contender, Grouping::Combinable) => {
+                (contender, cx.directories.forecast.grouping(&self.dir, cx.now))
             }
-            Deletion::Unsent(contender, Batching::Alone) => (contender, Batching::Alone),
+            Deletion::Unsent(contender, Grouping::Alone) => (contender, Grouping::Alone),
             Deletion::Refused(_, retry) if cx.now < *retry => return SendOutcome::NotBefore(*retry),
-            Deletion::Refused(contender, _) => (contender, Batching::Alone),
+            Deletion::Refused(contender, _) => (contender, Grouping::Alone),
             Deletion::AwaitingCreate | Deletion::AwaitingListing | Deletion::Sent(_) => return SendOutcome::Done,
         };
         if !session.admits(Work::FollowUp, self.id, cx.now) {
             return SendOutcome::Parked;
         }
         let request = Request::Delete(path::join(&self.dir, &contender.name));
-        session.send(Operation { batching, ..operation(self.id, request, QueueStep::Delete(id)) }, cx.now);
+        session.send(Operation { grouping, ..operation(self.id, request, QueueStep::Delete(id)) }, cx.now);
         *deletion = Deletion::Sent(contender.clone());
         SendOutcome::Done
     }
@@ -112,7 +112,7 @@ impl Queue {
         let Deletion::Sent(contender) = deletion else { return };
         match response {
             Err(Fault::Throttled | Fault::RolledBack) => {
-                *deletion = Deletion::Unsent(contender.clone(), Batching::Alone);
+                *deletion = Deletion::Unsent(contender.clone(), Grouping::Alone);
                 self.nodes.add_pending(id);
             }
             Err(Fault::Refused(error)) => {

@@ -8,7 +8,7 @@ use crate::messages::{Fault, Reply, Request, Response, SessionId, WatchId};
 use crate::names::Contender;
 use crate::protocol::Refusal;
 use crate::protocol::context::Context;
-use crate::protocol::session::{Batching, Operation, Work};
+use crate::protocol::session::{Grouping, Operation, Work};
 use crate::time::Moment;
 
 /// A contender with a number below this shows that somebody else has already reset the counter.
@@ -77,7 +77,7 @@ impl Queue {
                     self.fail_rollover("it has children that are not lock nodes", cx);
                 } else if let Some(session) = cx.sessions.ready(id).filter(|_| children.is_empty()) {
                     let delete = operation(self.id, Request::Delete(self.dir.clone()), QueueStep::DeleteForRollover);
-                    session.send(Operation { batching: Batching::Alone, ..delete }, cx.now);
+                    session.send(Operation { grouping: Grouping::Alone, ..delete }, cx.now);
                 }
             }
             // Somebody has come in between, which has fired the watch.

@@ -19,8 +19,8 @@ const MOST_BYTES: usize = 24 * 1024;
 
 /// Whether an operation may share a multi with others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Batching {
-    Batchable,
+pub(crate) enum Grouping {
+    Combinable,
     /// The operation is being tried again, or is likely to fail and to roll its neighbours back.
     Alone,
 }
@@ -31,7 +31,7 @@ pub(crate) struct Operation<P = Purpose> {
     pub(crate) purpose: P,
     /// The queue within which the operation has to keep its order, if any.
     pub(crate) queue: Option<QueueId>,
-    pub(crate) batching: Batching,
+    pub(crate) grouping: Grouping,
     /// About how many bytes the request and its response take.
     pub(crate) bytes: usize,
     /// How the response is expected to arrive. The session fills this in.
@@ -42,16 +42,16 @@ pub(crate) struct Operation<P = Purpose> {
 
 impl<P> Operation<P> {
     pub(crate) fn new(request: Request, purpose: P) -> Self {
-        let (bytes, batching, speed) = (request.estimated_bytes(), Batching::Batchable, ReadSpeed::Prompt);
-        Self { request, purpose, queue: None, batching, bytes, speed, allowance: 0 }
+        let (bytes, grouping, speed) = (request.estimated_bytes(), Grouping::Combinable, ReadSpeed::Prompt);
+        Self { request, purpose, queue: None, grouping, bytes, speed, allowance: 0 }
     }
 
     fn lane(&self) -> Lane {
-        match (&self.request, self.batching) {
-            (Request::Create(_) | Request::CreateFirst { .. } | Request::Delete(_), Batching::Batchable) => {
-                Lane::BatchedWrites
+        match (&self.request, self.grouping) {
+            (Request::Create(_) | Request::CreateFirst { .. } | Request::Delete(_), Grouping::Combinable) => {
+                Lane::CombinedWrites
             }
-            (Request::List(_, None) | Request::Read(_, None), Batching::Batchable) => Lane::BatchedReads,
+            (Request::List(_, None) | Request::Read(_, None), Grouping::Combinable) => Lane::CombinedReads,
             (Request::List(..) | Request::Read(..) | Request::Exists(..), _) => Lane::SingleReads,
             _ => Lane::SingleWrites,
         }
@@ -62,8 +62,8 @@ impl<P> Operation<P> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Lane {
     SingleWrites,
-    BatchedWrites,
-    BatchedReads,
+    CombinedWrites,
+    CombinedReads,
     SingleReads,
 }
 
@@ -83,9 +83,9 @@ pub(super) fn combine<P>(operations: Vec<Operation<P>>, mut send: impl FnMut(Vec
         return;
     }
     for lane in sort_into_lanes(operations) {
-        let is_batched =
-            lane.first().is_some_and(|first| matches!(first.lane(), Lane::BatchedWrites | Lane::BatchedReads));
-        let most_operations = if is_batched && are_worth_combining(&lane) { MOST_OPERATIONS } else { 1 };
+        let is_combined =
+            lane.first().is_some_and(|first| matches!(first.lane(), Lane::CombinedWrites | Lane::CombinedReads));
+        let most_operations = if is_combined && are_worth_combining(&lane) { MOST_OPERATIONS } else { 1 };
         let (mut group, mut bytes) = (Vec::new(), 0);
         for operation in lane {
             if !group.is_empty() && (group.len() == most_operations || bytes + operation.bytes > MOST_BYTES) {
@@ -117,7 +117,7 @@ fn sort_into_lanes<P>(operations: Vec<Operation<P>>) -> Vec<Vec<Operation<P>>> {
             lane += last.lane.saturating_sub(lane).div_ceil(LANES) * LANES;
             if matches!(operation.request, Request::Create(_) | Request::CreateFirst { .. }) {
                 // A multi has one zxid, and two nodes of one queue must not share a token.
-                if last.lane_of_create == Some(lane) && operation.lane() == Lane::BatchedWrites {
+                if last.lane_of_create == Some(lane) && operation.lane() == Lane::CombinedWrites {
                     lane += LANES;
                 }
                 last.lane_of_create = Some(lane);
@@ -150,8 +150,8 @@ mod tests {
             3 => Request::Read(path(), Some(1)),
             _ => Request::MakeDir { path: path(), persistent: false },
         };
-        let batching = if alone { Batching::Alone } else { Batching::Batchable };
-        Operation { queue: Some(queue), batching, ..Operation::new(request, position) }
+        let grouping = if alone { Grouping::Alone } else { Grouping::Combinable };
+        Operation { queue: Some(queue), grouping, ..Operation::new(request, position) }
     }
 
     proptest! {
@@ -171,7 +171,7 @@ mod tests {
             }
             for group in groups.iter().filter(|group| group.len() > 1) {
                 prop_assert!(group.iter().map(|operation| operation.bytes).sum::<usize>() <= MOST_BYTES);
-                prop_assert!(matches!(group[0].lane(), Lane::BatchedWrites | Lane::BatchedReads));
+                prop_assert!(matches!(group[0].lane(), Lane::CombinedWrites | Lane::CombinedReads));
                 prop_assert!(group.iter().all(|operation| operation.lane() == group[0].lane()));
                 let creates = group.iter().filter(|operation| matches!(operation.request, Request::Create(_)));
                 let mut queues = std::collections::HashSet::new();

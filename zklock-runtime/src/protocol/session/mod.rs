@@ -32,7 +32,7 @@ use std::time::Duration;
 
 use self::capacity::Capacity;
 pub(crate) use self::capacity::{Reservation, Room};
-pub(crate) use self::combine::{Batching, Operation};
+pub(crate) use self::combine::{Grouping, Operation};
 pub use self::connection::ConnectionState;
 pub(crate) use self::connection::Disconnect;
 use self::connection::{Connection, ConnectionPhase};
@@ -221,7 +221,7 @@ impl Session {
         if let (Some(target), Some(_)) = (ReadTarget::of(&operation.request), self.timing()) {
             operation.speed = self.large_reads.speed(&target, now);
             if operation.speed != ReadSpeed::Prompt {
-                operation.batching = Batching::Alone;
+                operation.grouping = Grouping::Alone;
             }
             if operation.speed.needs_fresh_lease() {
                 // Slow reads go one at a time anyway, and other requests may use the rest of the window meanwhile.
