@@ -36,14 +36,15 @@ impl Queue {
 
     /// Notes who has somebody in its way, tells those who have asked, and refuses those who only try.
     pub(super) fn report_contention(&mut self, cx: &mut Context<'_>) {
+        // A rollover lasts until the directory is empty, so no call may keep its later claims during one.
+        for claim in self.to_notify.of_kinds(|kind| self.rollover.is_some() || self.is_busy_for(kind)) {
+            self.to_notify.remove(claim);
+            cx.effects.push(Effect::MustWait(claim));
+        }
         if !self.is_busy_for(Kind::Mutex) {
             return;
         }
         self.contended = self.newest_claim;
-        for claim in self.to_notify.of_kinds(|kind| self.is_busy_for(kind)) {
-            self.to_notify.remove(claim);
-            cx.effects.push(Effect::MustWait(claim));
-        }
         for claim in self.backlog.tries.of_kinds(|kind| self.is_busy_for(kind)) {
             // A connection that works now has shown the lock to be busy, however often it broke before.
             let is_connected = self.session_of_backlog().is_some_and(|session| cx.sessions.ready(session).is_some());
