@@ -199,7 +199,8 @@ impl Directories {
                 known.presence = Presence::MaybeMissing;
                 self.schedule(idle, read_at + linger);
             }
-            LastUse::Others { next_sequence } if next_sequence != node.next_sequence => self.forget(&idle),
+            // A lower number shows a directory that was made anew, perhaps by us, and may have no later user.
+            LastUse::Others { next_sequence } if next_sequence < node.next_sequence => self.forget(&idle),
             _ => self.to_delete.push_back(idle),
         }
     }
