@@ -242,14 +242,16 @@ impl Protocol {
         if let Some((id, session)) = self.sessions.iter_mut().find(|(_, session)| session.accepts_requests(now)) {
             self.directories.sweep(id, session, now);
         }
-        self.sessions.take_commands(now, self.is_shutting_down(), self.has_many_queues())
+        let (is_shutting_down, many_queues) = (self.is_shutting_down(), self.has_many_queues());
+        self.sessions.take_commands(now, || is_shutting_down && !self.queues.await_a_rollover(), many_queues)
     }
 
     /// When [`Self::take_commands`] is due even if no event comes.
     pub(crate) fn next_turn(&self) -> Moment {
         let sweeper = self.sessions.iter().find(|(_, session)| session.accepts_requests(self.now));
         let sweep = sweeper.map_or(Moment::NEVER, |(_, session)| self.directories.next_sweep(session));
-        let sessions = self.sessions.next_turn(self.now, self.is_shutting_down(), self.has_many_queues());
+        let may_close = || self.is_shutting_down() && !self.queues.await_a_rollover();
+        let sessions = self.sessions.next_turn(self.now, may_close, self.has_many_queues());
         sessions.min(sweep).min(self.delays.next_end()).min(self.queues.next_timer())
     }
 

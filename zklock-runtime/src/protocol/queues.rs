@@ -32,6 +32,11 @@ impl Queues {
         self.by_id.len()
     }
 
+    /// Whether callers wait for a rollover. They have no node, but they need a session.
+    pub(super) fn await_a_rollover(&self) -> bool {
+        self.iter().any(Queue::is_in_rollover)
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &Queue> {
         self.by_id.values().map(|scheduled| &scheduled.queue)
     }

@@ -34,6 +34,10 @@ impl Rollover {
 }
 
 impl Queue {
+    pub(in crate::protocol) fn is_in_rollover(&self) -> bool {
+        self.rollover.is_some()
+    }
+
     pub(super) fn advance_rollover(&mut self, cx: &mut Context<'_>) {
         // Without waiters there is nothing to wait for. The next one will find the counter as it is.
         if self.backlog.is_empty() && self.nodes.ungranted().is_empty() {

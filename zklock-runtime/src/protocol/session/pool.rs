@@ -78,10 +78,12 @@ impl Pool {
     }
 
     /// Closes the sessions that are no longer needed, and gives what the others have to send.
+    ///
+    /// `may_close` tells whether the client can do without an unused session. It is asked only if there is one.
     pub(crate) fn take_commands(
         &mut self,
         now: Moment,
-        shutting_down: bool,
+        may_close: impl Fn() -> bool,
         many_queues: bool,
     ) -> Vec<(SessionId, Command)> {
         let mut commands = Vec::new();
@@ -90,7 +92,7 @@ impl Pool {
             // An extra session stays until its next renewal, so that a load near the limit does not make it flap.
             let is_between_renewals = session.renewal.as_ref().is_some_and(|renewal| !renewal.is_sync_due(now));
             let is_surplus = has_another && !(session.is_ready() && is_between_renewals);
-            if session.is_done(shutting_down) || (is_surplus && session.is_unused()) {
+            if session.is_done(&may_close) || (is_surplus && session.is_unused()) {
                 session.close();
                 commands.push((id, Command::Close));
             } else {
@@ -101,9 +103,9 @@ impl Pool {
         commands
     }
 
-    pub(crate) fn next_turn(&self, now: Moment, shutting_down: bool, many_queues: bool) -> Moment {
+    pub(crate) fn next_turn(&self, now: Moment, may_close: impl Fn() -> bool, many_queues: bool) -> Moment {
         let open = self.iter().filter(|(_, session)| !session.is_closing());
-        let due = open.map(|(_, session)| match session.is_done(shutting_down) {
+        let due = open.map(|(_, session)| match session.is_done(&may_close) {
             true => now,
             false => session.next_turn(now, many_queues),
         });
@@ -131,8 +133,8 @@ impl Session {
     }
 
     /// Whether the session is unused, and will not be used again.
-    fn is_done(&self, shutting_down: bool) -> bool {
-        self.is_unused() && (shutting_down || self.is_retired)
+    fn is_done(&self, may_close: impl Fn() -> bool) -> bool {
+        self.is_unused() && (self.is_retired || may_close())
     }
 
     fn close(&mut self) {

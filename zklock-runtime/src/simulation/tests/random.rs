@@ -154,6 +154,15 @@ fn without_the_lock_delay_a_write_lands_under_the_next_holder() {
     assert!(message.contains("before a late write had landed"), "{message}");
 }
 
+/// In these rare schedules, a rollover meets a permit that was claimed ahead (twice) or a shutdown, and a directory is
+/// made anew for a call that then gives up.
+#[test]
+fn the_invariants_hold_in_schedules_that_a_short_run_would_miss() {
+    for seed in [1133, 2979, 2030, 4086] {
+        simulate(seed, FaultLevel::Sabotage);
+    }
+}
+
 #[test]
 fn a_seed_decides_its_schedule() {
     for seed in 0..20 {
