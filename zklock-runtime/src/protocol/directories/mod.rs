@@ -122,6 +122,8 @@ impl Directories {
                 self.idle.remove(&(known.due, known.epoch));
                 known.users += 1;
                 known.epoch = self.last_epoch;
+                // We are its last user again, even if the response to our create gets lost.
+                known.last_use = LastUse::Unknown;
                 return;
             }
             self.known.insert(dir.into(), Directory { users: 1, epoch: self.last_epoch, ..Directory::default() });

@@ -453,3 +453,9 @@ fn random_chains_end_their_cycles_and_raise_no_false_alarm_under_every_fault() {
         assert!(victims.contains(&true) && victims.contains(&false));
     }
 }
+
+/// In this rare schedule, the last node of a directory that another process has used is made by a create that is lost.
+#[test]
+fn a_directory_goes_after_a_lost_create() {
+    simulate(2042, FaultLevel::Outages);
+}
